@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# Every key=value on make's command line goes to `pitfalls run`, quoted so that glob(...) survives.
+quote = '$(subst ','\'',$(1))'
+given = $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
+overrides = $(foreach key,$(sort $(filter-out PYTHON VENV,$(given))),$(call quote,$(key)=$(value $(key))))
+
+.PHONY: help install bench test lint calibrate reference docs
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
+
+install: $(VENV)/.installed ## Set up .venv with the pitfalls command
+
+bench: install ## Run every case, or some: make bench case=item_sync device=cpu,cuda batch_size=64,512
+	@$(BIN)/pitfalls run $(overrides)
+
+test: $(VENV)/.installed-dev ## Run the tests
+	$(BIN)/pytest -q -n 2
+
+# mypy cannot follow the editable install, so it checks a tree of links with the installed layout.
+lint: $(VENV)/.installed-dev ## Run ruff and strict mypy, and check that the docs are current
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@rm -rf build/typing && mkdir -p build/typing/pitfalls
+	@cd build/typing/pitfalls && ln -s ../../../harness/* ../../../cases ../../../conf .
+	$(BIN)/mypy -p pitfalls
+	$(BIN)/python -m pitfalls.report.docs --check
+
+calibrate: $(VENV)/.installed-dev ## Measure the harness itself, or a part: make calibrate only=leaks
+	$(BIN)/python -m pitfalls.calibration results/calibration.json $(only)
+
+reference: install ## Renew results/reference, then the docs
+	$(BIN)/pitfalls run batch_factor=0.5,1,2 out=build/reference
+	$(BIN)/python -m pitfalls.report.reference build/reference results/reference
+	rm -r build/reference
+	$(BIN)/python -m pitfalls.report.docs
+
+docs: install ## Write the generated pages from the cases and results/
+	$(BIN)/python -m pitfalls.report.docs
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	@echo "Installing into $(VENV). torch is large, so the first time takes a few minutes."
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $(VENV)/.installed $@

@@ -1,0 +1,51 @@
+title: torch.compile recompiling for every shape
+tags: [slow-steps, recompilation]
+symptom: A compiled model stalls again and again after its first step, and may end with a warning about `recompile_limit`.
+cause: >-
+  With `dynamic=False` a graph is valid for one shape, so each new sequence length compiles another.
+  After eight, torch gives up and runs new shapes uncompiled. The fix compiles once for a symbolic
+  length. Padding to a few bucket lengths bounds the count too.
+reported: >-
+  AutoRound's quantiser and the Dion optimizer each recompiled for every weight shape until they hit
+  the limit of eight.
+notes:
+  - The backend is `aot_eager`, which needs no C++ compiler. Try `case.params.backend=inductor` for the default one.
+  - The one symbolic compile takes longer than a static one, so over a few shapes the total times can be close. The claim is about the stalls after the first step.
+  - The value yielded as the loss is the mean square of the scores.
+sources:
+  - {title: "intel/auto-round: pass dynamic=True to torch.compile to stop dynamo recompilation", url: "https://github.com/intel/auto-round/pull/1685"}
+  - {title: "microsoft/dion: recompile_limit reached", url: "https://github.com/microsoft/dion/issues/23"}
+
+batch_size: 8
+steps: {smoke: 4, quick: 16, full: 64}
+warmup_steps: 1
+params: {width: 64, lengths: {quick: 8, full: 32}, backend: aot_eager}
+probes: [compiles]
+variants:
+  buggy: dynamic=False
+  fixed: dynamic=True
+
+headline:
+  metric: mean(time_s)
+  title: With dynamic=False each new length stalls a step, {recompiles} compiles against {compiles_once}
+claims:
+  recompiles:
+    says: Each new length is compiled, up to torch's limit of eight.
+    shows: mechanism
+    metric: total(compiles)
+    at_least: min(steps, lengths, 8)
+  compiles_once:
+    says: The fix compiles once.
+    shows: fix
+    metric: total(compiles)
+    of: fixed
+    at_most: 1
+  stalls:
+    says: After the first step, the mean step takes at least five times as long as with the fix.
+    shows: symptom
+    metric: mean(time_s)
+    over: fixed
+    at_least: 5
+    when: steps >= 3 and lengths >= 2
+    firm_when: steps <= 100 and batch_size <= 128
+  same_scores: {says: The fix gives the same scores., shows: fix, same: [loss]}

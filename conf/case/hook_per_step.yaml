@@ -1,0 +1,39 @@
+title: A forward hook registered every step
+tags: [slowing-down, hook-pileup]
+symptom: Forward gets a little slower with every step, while backward and memory hardly change.
+cause: >-
+  `register_forward_hook` adds a hook and never replaces one, so step N runs N of them and the total
+  time is quadratic. The fix registers it once.
+reported: >-
+  In PEFT's X-LoRA, generation registered a hook for each forward pass and removed only the last, so
+  they accumulated.
+sources:
+  - {title: "huggingface/peft: FIX X-LoRA forward hook issue during generate", url: "https://github.com/huggingface/peft/pull/2761"}
+
+batch_size: 64
+steps: {smoke: 60, quick: 120, full: 600}
+params: {width: 128, depth: 2}
+probes: []
+variants:
+  buggy: register in the loop
+  fixed: register once
+  remove_last: remove the last handle afterwards
+
+headline:
+  metric: total(time_s)
+  title: A hook registered every step makes each slower than the last, {ratio} the time over {steps} steps
+claims:
+  slows_down:
+    says: Late forward passes take at least twice as long as early ones.
+    shows: symptom
+    metric: drift(forward.time_s)
+    at_least: 2
+    when: steps >= 50
+  slower:
+    says: The typical step takes at least 1.5 times as long as with the fix.
+    shows: fix
+    metric: step_time_s
+    over: fixed
+    at_least: 1.5
+    when: steps >= 50
+  same_losses: {says: The fix gives the same losses., shows: fix, same: [loss]}

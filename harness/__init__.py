@@ -1,0 +1,1 @@
+"""Reproducible benchmarks of known PyTorch failures. Case authors import `pitfalls.api`."""

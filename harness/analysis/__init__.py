@@ -1,0 +1,1 @@
+"""Statistics, claims and verdicts: pure functions of stored results. Never imports torch."""

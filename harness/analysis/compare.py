@@ -1,0 +1,162 @@
+"""What changed between two runs. A change needs both size and significance."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from pitfalls.analysis import stats
+from pitfalls.analysis.verdicts import CONFIRMED, CellAnalysis, RunAnalysis
+from pitfalls.catalogue.metrics import MEMORY_GROWTH, PEAK_MEMORY, STEP_TIME, Metric
+from pitfalls.store.schema import Environment
+
+# Higher than for a claim, because a comparison of two full runs makes hundreds of tests.
+CONFIDENCE = 0.99
+LEAST_SHARE = 0.1
+# Below these, a change is within what the probes and two runs of one machine can tell apart.
+LEAST_CHANGE = {STEP_TIME: 1e-4, PEAK_MEMORY: 4 * 2**20, MEMORY_GROWTH: 2**10}
+
+
+@dataclass(frozen=True)
+class Change:
+    cell: CellAnalysis
+    variant: str
+    metric: Metric
+    old: float
+    new: float
+
+    @property
+    def is_regression(self) -> bool:
+        return self.new > self.old
+
+
+@dataclass(frozen=True)
+class OutcomeChange:
+    """A cell's verdict, or with a variant its status."""
+
+    cell: CellAnalysis
+    variant: str | None
+    old: str
+    new: str
+    is_regression: bool
+
+
+@dataclass
+class Comparison:
+    compared: int = 0
+    outcomes: list[OutcomeChange] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    not_comparable: list[tuple[CellAnalysis, str]] = field(default_factory=list)
+    environment: dict[str, tuple[str, str]] = field(default_factory=dict)
+    has_single_trials: bool = False
+
+    @property
+    def regressions(self) -> int:
+        return sum(x.is_regression for x in self.outcomes) + sum(
+            x.is_regression for x in self.changes
+        )
+
+
+def _place(one: CellAnalysis) -> tuple[object, ...]:
+    cell = one.cell
+    return cell.case, cell.workload, one.data.device, cell.batch_size
+
+
+def _settings(one: CellAnalysis) -> dict[str, str]:
+    values = one.cell.model_dump(include={"scale", "steps", "threads", "memory_limit_bytes"})
+    values |= one.cell.spec.model_dump(include={"params", "warmup_steps"})
+    return {key: json.dumps(value, sort_keys=True) for key, value in values.items()}
+
+
+def compare_runs(old: RunAnalysis, new: RunAnalysis) -> Comparison:
+    comparison = Comparison(environment=_environment_changes(old, new))
+    unmatched: dict[tuple[object, ...], list[CellAnalysis]] = {}
+    for before in old.cells:
+        unmatched.setdefault(_place(before), []).append(before)
+    for after in new.cells:
+        candidates = unmatched.get(_place(after))
+        if not candidates:
+            comparison.not_comparable.append((after, "only in the new run"))
+            continue
+        best = max(
+            range(len(candidates)),
+            key=lambda n: (
+                _settings(candidates[n]) == _settings(after),
+                candidates[n].cell.swept == after.cell.swept,
+            ),
+        )
+        before = candidates.pop(best)
+        sources = [run.stored.manifest.sources[after.cell.case].sha256 for run in (old, new)]
+        if obstacle := _obstacle(before, after, sources[0] == sources[1]):
+            comparison.not_comparable.append((after, obstacle))
+            continue
+        comparison.compared += 1
+        comparison.has_single_trials |= min(before.cell.repeats, after.cell.repeats) < 2
+        comparison.outcomes += _outcome_changes(before, after)
+        comparison.changes += _metric_changes(before, after)
+    leftovers = (before for cells in unmatched.values() for before in cells)
+    comparison.not_comparable += [(before, "only in the old run") for before in leftovers]
+    return comparison
+
+
+def _obstacle(before: CellAnalysis, after: CellAnalysis, same_source: bool) -> str | None:
+    if not same_source:
+        return "the case's source changed"
+    rules = [
+        {name: claim.model_dump(exclude={"says"}) for name, claim in one.cell.spec.claims.items()}
+        for one in (before, after)
+    ]
+    if differing := [
+        key for key, value in _settings(after).items() if _settings(before)[key] != value
+    ]:
+        return f"run with other {', '.join(differing)}"
+    if rules[0] != rules[1]:
+        return "the case's claims changed"
+    return None if before.has_trials and after.has_trials else "skipped in one run or both"
+
+
+def _outcome_changes(before: CellAnalysis, after: CellAnalysis) -> Iterator[OutcomeChange]:
+    if before.verdict != after.verdict:
+        refuted = before.verdict in CONFIRMED and after.verdict == "not_reproduced"
+        yield OutcomeChange(
+            after, None, before.verdict, after.verdict, refuted or after.verdict == "error"
+        )
+    for variant in after.cell.variants:
+        was, now = (
+            "/".join(sorted({trial.status for trial in one.data.trials(variant, "time_s")}))
+            for one in (before, after)
+        )
+        if was and now and was != now:
+            yield OutcomeChange(after, variant, was, now, was == "ok")
+
+
+def _metric_changes(before: CellAnalysis, after: CellAnalysis) -> Iterator[Change]:
+    for variant in after.cell.variants:
+        for metric, least in LEAST_CHANGE.items():
+            was, now = before.data.sample(variant, metric), after.data.sample(variant, metric)
+            if was and now:
+                margin = max(least, LEAST_SHARE * min(abs(fmean(was)), abs(fmean(now))))
+                if (
+                    stats.difference(now, was, confidence=CONFIDENCE).within(-margin, margin)
+                    is False
+                ):
+                    yield Change(after, variant, metric, fmean(was), fmean(now))
+
+
+def _facts(environment: Environment) -> dict[str, object]:
+    volatile = {"versions", "device", "machine_token", "subnormal_slowdown"}
+    return {**environment.model_dump(exclude=volatile), **environment.versions}
+
+
+def _environment_changes(old: RunAnalysis, new: RunAnalysis) -> dict[str, tuple[str, str]]:
+    facts = [
+        [_facts(result.environment) for result in run.stored.results.values()] for run in (old, new)
+    ]
+    changes = {}
+    for key in dict.fromkeys(key for side in facts for one in side for key in one):
+        was, now = (
+            ", ".join(sorted({str(one.get(key) or "none") for one in side})) for side in facts
+        )
+        if was != now:
+            changes[key] = (was, now)
+    return changes

@@ -1,0 +1,63 @@
+"""Plain words for what the numbers show: trends, and how far each remedy gets."""
+
+from pitfalls.analysis import stats
+from pitfalls.analysis.samples import CellData
+from pitfalls.catalogue.metrics import EXACT_COLUMNS, MEMORY_GROWTH, Metric
+
+TIME_TREND_RATIO = 1.25
+MEMORY_TREND_BYTES_PER_STEP = 1024
+_LITTLE_SHARE = 0.25
+_MOST_SHARE = 0.9
+
+
+def _trend(estimate: stats.Estimate | None, flat_from: float, flat_to: float) -> str | None:
+    if estimate is None:
+        return None
+    flat = estimate.within(flat_from, flat_to)
+    if flat is False:
+        return "rising" if estimate.value > flat_to else "falling"
+    return "flat" if flat else "unclear"
+
+
+def time_trend(data: CellData, variant: str) -> str | None:
+    drift = data.estimate(variant, Metric("drift", "time_s"))
+    return _trend(drift, 1 / TIME_TREND_RATIO, TIME_TREND_RATIO)
+
+
+def memory_trend(data: CellData, variant: str) -> str | None:
+    growth = data.estimate(variant, MEMORY_GROWTH)
+    return _trend(growth, -MEMORY_TREND_BYTES_PER_STEP, MEMORY_TREND_BYTES_PER_STEP)
+
+
+def remedy_effect(data: CellData, remedy: str, metric: Metric) -> str:
+    """How much of the gap between `buggy` and `fixed` a remedy closes."""
+    failures = {
+        name: {trial.status for trial in data.trials(name, "time_s")} - {"ok"}
+        for name in ("buggy", "fixed", remedy)
+    }
+    if failures[remedy]:
+        statuses = ", ".join(sorted(failures[remedy]))
+        return f"no help: {statuses} too" if failures["buggy"] else f"fails: {statuses}"
+    if failures["buggy"] and not failures["fixed"]:
+        return "helps: it finishes"
+
+    exact = metric.column in EXACT_COLUMNS
+    buggy, fixed, remedied = (data.sample(name, metric) for name in ("buggy", "fixed", remedy))
+    if not (buggy and fixed and remedied):
+        return "cannot tell"
+    gap = stats.difference(buggy, fixed, exact=exact)
+    if gap.within(0, 0) is not False:
+        return "cannot tell: buggy and fixed do not differ here"
+    gain = stats.difference(buggy, remedied, exact=exact)
+    share = gain.value / gap.value
+    if gain.within(0, 0) is not False:
+        return "no measurable help"
+    if abs(share) < 0.02:
+        return "no help"
+    if share < 0:
+        return "makes it worse"
+    if share >= _MOST_SHARE:
+        return f"helps: closes {min(share, 1):.0%} of the gap"
+    return (
+        f"helps {'little' if share < _LITTLE_SHARE else 'in part'}: closes {share:.0%} of the gap"
+    )

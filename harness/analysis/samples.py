@@ -1,0 +1,105 @@
+"""A cell's trials as numbers: a column over steps, or a metric per trial."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pitfalls.analysis import stats
+from pitfalls.catalogue.metrics import EXACT_COLUMNS, PEAK_MEMORY, PROBE_LABELS, Metric
+from pitfalls.store.schema import Cell, CellResult, Trial
+
+Series = NDArray[np.float64]
+
+MIN_TREND_STEPS = 3
+# These would understate a trial that ended early.
+_NEED_EVERY_STEP = ("total", "max", "last")
+
+
+@dataclass(frozen=True)
+class CellData:
+    cell: Cell
+    result: CellResult | None
+
+    @property
+    def device(self) -> str:
+        return self.result.environment.device if self.result else self.cell.device
+
+    @property
+    def on_accelerator(self) -> bool:
+        return self.device != "cpu"
+
+    def trials(self, variant: str, column: str | None = None) -> list[Trial]:
+        """A variant's trials; with a column, only those of the pass that measures it."""
+        kind = "evidence" if column in PROBE_LABELS else "timing"
+        found = [
+            trial
+            for trial in (self.result.trials if self.result else [])
+            if trial.variant == variant and (column is None or trial.kind == kind)
+        ]
+        return sorted(found, key=lambda trial: (trial.kind != "timing", trial.repeat))
+
+    def series(self, trial: Trial, column: str) -> Series:
+        """NaN where nothing was measured."""
+        values = trial.steps.get(self._stored_name(column), [None] * trial.step_count)
+        return np.array(values, dtype=np.float64)
+
+    def _stored_name(self, column: str) -> str:
+        """`time_s`, `memory_bytes` and `peak_bytes` mean the figure on the cell's own device."""
+        phase, dot, name = column.rpartition(".")
+        on_cpu, on_accelerator = {
+            "time_s": ("wall_s", "device_s"),
+            "memory_bytes": ("live_bytes", "device_allocated_bytes"),
+            "peak_bytes": ("peak_resident_bytes", "device_peak_bytes"),
+        }.get(name, (name, name))
+        return phase + dot + (on_accelerator if self.on_accelerator else on_cpu)
+
+    def sample(self, variant: str, metric: Metric, *, partial: bool = False) -> list[float]:
+        """One value per trial. `partial` admits a total or a peak from a trial that ended early."""
+        values = []
+        for trial in self.trials(variant, metric.column):
+            if trial.status != "ok" and metric.reducer in _NEED_EVERY_STEP and not partial:
+                continue
+            value = self._reduce(self.series(trial, metric.column), metric.reducer)
+            if metric == PEAK_MEMORY and trial.peak_bytes is not None:
+                value = trial.peak_bytes  # also covers the set-up, and a step that failed
+            if value is not None:
+                values.append(float(value))
+        return values
+
+    def estimate(
+        self, variant: str, metric: Metric, *, partial: bool = False
+    ) -> stats.Estimate | None:
+        sample = self.sample(variant, metric, partial=partial)
+        return stats.mean(sample, exact=metric.column in EXACT_COLUMNS) if sample else None
+
+    def phases(self) -> list[str]:
+        columns = (
+            name for trial in (self.result.trials if self.result else []) for name in trial.steps
+        )
+        return list(dict.fromkeys(name.rpartition(".")[0] for name in columns if "." in name))
+
+    def _reduce(self, series: Series, reducer: str) -> float | None:
+        steady = series[min(self.cell.spec.warmup_steps, len(series) // 2) :]
+        measured = series[~np.isnan(series)]
+        if reducer in _NEED_EVERY_STEP:
+            if not len(measured):
+                return None
+            return float(
+                {"total": measured.sum(), "max": measured.max(), "last": measured[-1]}[reducer]
+            )
+        if reducer == "jump":
+            return float(measured[1] / measured[0]) if len(measured) > 1 and measured[0] else None
+        known = steady[~np.isnan(steady)]
+        if len(known) < (MIN_TREND_STEPS if reducer in ("slope", "drift") else 1):
+            return None
+        if reducer == "slope":
+            # Gaps are bridged, so that the slope stays per step when a value is recorded less often.
+            positions = np.flatnonzero(~np.isnan(steady))
+            filled = np.interp(np.arange(positions[0], positions[-1] + 1), positions, known)
+            return stats.robust_slope(filled)
+        if reducer == "drift":
+            quarter = max(1, len(known) // 4)
+            early = float(np.median(known[:quarter]))
+            return float(np.median(known[-quarter:])) / early if early else None
+        return float(np.median(known) if reducer == "median" else np.mean(known))

@@ -1,0 +1,1 @@
+"""Benchmarks of the harness itself, behind `make calibrate`."""

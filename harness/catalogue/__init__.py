@@ -1,0 +1,1 @@
+"""What a case is, and where cases are found. Never imports torch."""

@@ -1,0 +1,101 @@
+"""The names that claims and plots may use: per-step columns, and ways to reduce one to a number."""
+
+import re
+from dataclasses import dataclass
+
+from pitfalls.errors import describe_unknown
+from pitfalls.units import Unit
+
+COLUMN_LABELS = {
+    "time_s": "step time",
+    "wall_s": "host time",
+    "cpu_s": "CPU time",
+    "device_s": "device time",
+    "memory_bytes": "live memory",
+    "peak_bytes": "peak memory",
+    "live_bytes": "live host memory",
+    "resident_bytes": "resident memory",
+    "peak_resident_bytes": "peak resident memory",
+    "device_allocated_bytes": "allocated device memory",
+    "device_reserved_bytes": "reserved device memory",
+    "device_peak_bytes": "peak device memory",
+    "loss": "loss",
+}
+PHASE_CLOCKS = ("time_s", "wall_s", "cpu_s", "device_s")
+
+# The evidence pass. Each is a module of this name under probes/, and gives a column of this name.
+PROBE_LABELS = {
+    "autograd_nodes": "new autograd nodes",
+    "host_reads": "host reads",
+    "hidden_syncs": "syncs inside operators",
+    "subnormal_share": "subnormal share of gradients",
+    "compiles": "compiled graphs",
+    "tree_pss_bytes": "memory of the process tree (PSS)",
+}
+# Counts do not vary between processes, so one trial settles them.
+EXACT_COLUMNS = frozenset({"autograd_nodes", "host_reads", "hidden_syncs", "compiles"})
+
+REDUCER_LABELS = {
+    "median": "{}",
+    "mean": "mean {}",
+    "total": "total {}",
+    "max": "highest {}",
+    "last": "final {}",
+    "slope": "growth of {} per step",
+    "drift": "{}, last quarter over first",
+    "jump": "{}, second step over first",
+}
+NAMED_METRICS = {
+    "step_time_s": "median(time_s)",
+    "peak_memory_bytes": "max(peak_bytes)",
+    "memory_growth_bytes_per_step": "slope(memory_bytes)",
+    "time_growth_s_per_step": "slope(time_s)",
+}
+
+
+def column_unit(column: str) -> Unit:
+    units: dict[str, Unit] = {"s": "s", "bytes": "bytes", "share": "share"}
+    return units.get(column.rpartition("_")[2], "count") if "_" in column else "count"
+
+
+def column_label(column: str) -> str:
+    phase, _, clock = column.rpartition(".")
+    if phase:
+        return f"{phase} {COLUMN_LABELS.get(clock, clock).removeprefix('step ')}"
+    own_label = re.sub(r"_(s|bytes)$", "", column).replace("_", " ")
+    return COLUMN_LABELS.get(column) or PROBE_LABELS.get(column) or own_label
+
+
+@dataclass(frozen=True)
+class Metric:
+    """One number per trial, such as `slope(memory_bytes)`."""
+
+    reducer: str
+    column: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Metric":
+        match = re.fullmatch(r"(\w+)\(\s*([\w.]+)\s*\)", NAMED_METRICS.get(text, text))
+        if not match:
+            problem = describe_unknown("metric", text, NAMED_METRICS)
+            raise ValueError(f"{problem} Or reduce a column, as in median(loss)")
+        if match[1] not in REDUCER_LABELS:
+            raise ValueError(describe_unknown("reducer", match[1], REDUCER_LABELS))
+        return cls(match[1], match[2])
+
+    @property
+    def unit(self) -> Unit:
+        return "ratio" if self.reducer in ("drift", "jump") else column_unit(self.column)
+
+    @property
+    def label(self) -> str:
+        label = REDUCER_LABELS[self.reducer].format(column_label(self.column))
+        if self.column in EXACT_COLUMNS and self.reducer in ("median", "mean"):
+            return f"{label} per step"
+        return label.replace("highest peak", "peak").replace("total step", "total")
+
+
+STEP_TIME = Metric.parse("step_time_s")
+PEAK_MEMORY = Metric.parse("peak_memory_bytes")
+MEMORY_GROWTH = Metric.parse("memory_growth_bytes_per_step")
+TIME_GROWTH = Metric.parse("time_growth_s_per_step")

@@ -1,0 +1,1 @@
+"""The probes, pointed at a user's own script."""

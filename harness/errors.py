@@ -1,0 +1,45 @@
+"""Errors that reach the user as a line or two, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+
+class PitfallsError(Exception):
+    """The command was sound but could not be carried out."""
+
+    exit_code = 1
+
+
+class UsageError(PitfallsError):
+    """The command, or a file that it names, is at fault."""
+
+    exit_code = 2
+
+
+def describe_unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """Say that `name` is unknown, with the nearest match and, where they are few, the choices."""
+    choices = list(known)
+    message = f"unknown {kind} '{name}'."
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    if nearest:
+        message += f" Did you mean '{nearest[0]}'?"
+    if choices and (len(choices) <= 8 or not nearest):
+        message += f" Choose from: {', '.join(choices)}."
+    return message
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """One problem that pydantic found, as `key: cause`."""
+    # A mistyped key also makes the right one missing; the typo is the better clue.
+    problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    key = ".".join(str(part) for part in problem["loc"])
+    cause = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        cause = "unknown key"
+    elif (
+        key and problem["type"] != "value_error" and isinstance(problem["input"], str | float | int)
+    ):
+        cause += f", not {str(problem['input'])[:40]!r}"
+    return f"{key}: {cause}" if key else cause

@@ -1,0 +1,1 @@
+"""The instruments, one to a file."""

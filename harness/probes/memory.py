@@ -1,0 +1,93 @@
+"""Host memory: live bytes, resident bytes, and the peak since the last reset."""
+
+import ctypes
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+import torch
+
+_STATUS_FIELD = re.compile(rb"^(VmHWM|VmRSS|RssFile|VmData|VmSwap):\s+(\d+) kB", re.MULTILINE)
+
+
+class _Mallinfo2(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in (
+            *("arena", "ordblks", "smblks", "hblks", "hblkhd"),
+            *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
+        )
+    )
+
+
+def process_status_bytes() -> dict[str, int]:
+    """Linux's memory figures for this process. Empty elsewhere."""
+    try:
+        with open("/proc/self/status", "rb", buffering=0) as file:
+            text = file.read(8192)
+    except OSError:
+        return {}
+    return {name.decode(): int(kib) * 1024 for name, kib in _STATUS_FIELD.findall(text)}
+
+
+def _heap_reader() -> Callable[[], int] | None:
+    """glibc's count of allocated bytes, if it exists and torch allocates through it."""
+    try:
+        mallinfo2 = ctypes.CDLL(None).mallinfo2
+    except (AttributeError, OSError, TypeError):
+        return None
+    mallinfo2.restype = _Mallinfo2
+
+    def heap_bytes() -> int:
+        info = mallinfo2()
+        return int(info.uordblks + info.hblkhd)
+
+    # Below glibc's mmap threshold, because freeing a larger block would move that threshold.
+    test_bytes = 96 * 1024
+    before_bytes = heap_bytes()
+    tensor = torch.empty(test_bytes, dtype=torch.uint8, device="cpu")
+    return heap_bytes if heap_bytes() - before_bytes >= tensor.nbytes // 2 else None
+
+
+class HostMemory:
+    """Reads host memory above what the process held when this was made."""
+
+    def __init__(self) -> None:
+        self._heap_bytes = _heap_reader()
+        self.live_source = "mallinfo2" if self._heap_bytes else "rss"
+        self._peak_resets = False
+        self.reset_peak()
+        self._idle_resident_bytes, _ = self._resident_and_peak_bytes()
+        self._idle_live_bytes = self.live_bytes()
+
+    def live_bytes(self) -> int:
+        """Not counted from idle."""
+        return self._heap_bytes() if self._heap_bytes else self._resident_and_peak_bytes()[0]
+
+    def reset_peak(self) -> None:
+        with suppress(OSError):
+            descriptor = os.open("/proc/self/clear_refs", os.O_WRONLY)
+            try:
+                self._peak_resets = os.write(descriptor, b"5") == 1
+            finally:
+                os.close(descriptor)
+
+    def read(self) -> dict[str, int | None]:
+        live_bytes = self.live_bytes()
+        resident_bytes, peak_bytes = self._resident_and_peak_bytes()
+        return {
+            "live_bytes": live_bytes - self._idle_live_bytes,
+            "resident_bytes": resident_bytes - self._idle_resident_bytes,
+            "peak_resident_bytes": peak_bytes and peak_bytes - self._idle_resident_bytes,
+        }
+
+    def _resident_and_peak_bytes(self) -> tuple[int, int | None]:
+        status = process_status_bytes()
+        if "RssFile" not in status:
+            return psutil.Process().memory_info().rss, None
+        # Library code is paged in as it first runs, and is no memory of the case's.
+        code_bytes = status["RssFile"]
+        peak_bytes = status["VmHWM"] - code_bytes if self._peak_resets else None
+        return status["VmRSS"] - code_bytes, peak_bytes

@@ -1,0 +1,77 @@
+"""Rebuilds everything that is derived from stored runs: tables, plots and pages."""
+
+import base64
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pitfalls.analysis.verdicts import RunAnalysis, analyse_run
+from pitfalls.report import style, views
+from pitfalls.report.figures import FigurePlan, plan_figures
+from pitfalls.report.markup import templates
+from pitfalls.report.tables import csv_files
+from pitfalls.report.terminal import print_verdicts
+from pitfalls.store.files import write_atomically
+from pitfalls.store.folder import RunFolder
+
+DEFAULT_FORMATS = ("svg", "png")
+
+
+def load_runs(paths: Sequence[Path]) -> list[RunAnalysis]:
+    """Several runs are labelled by their folders' names. A single one needs no label."""
+    names = [re.sub(r"[^\w.-]", "_", path.resolve().name) or "run" for path in paths]
+    labels = [f"{name}-{n}" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
+    return [
+        analyse_run(RunFolder(path).load(), label if len(paths) > 1 else "")
+        for path, label in zip(paths, labels, strict=True)
+    ]
+
+
+def write_figure(plan: FigurePlan, out: Path, folder: str, formats: Sequence[str]) -> views.Picture:
+    with style.house_style():
+        figure = plan.draw()
+        files = {name: style.render(figure, name) for name in formats}
+    for name, content in files.items():
+        write_atomically(out / folder / f"{plan.name}.{name}", content)
+    path = f"{folder}/{plan.name}.{'png' if 'png' in files else 'svg'}"
+    embedded = base64.b64encode(files["svg"]).decode()
+    return views.Picture(plan.case, path, plan.alt_text, plan.supporting, embedded)
+
+
+def render_page(template: str, runs: list[RunAnalysis], pictures: list[list[views.Picture]]) -> str:
+    return (
+        templates()
+        .get_template(template)
+        .render(
+            verdicts=views.side_by_side_table(runs)
+            if len(runs) > 1
+            else views.verdict_table(runs[0].cells),
+            warnings=[
+                f"{run.label}: {text}".removeprefix(": ") for run in runs for text in run.warnings
+            ],
+            environments=[line for run in runs for line in views.environment_lines(run)],
+            overviews=[picture for group in pictures for picture in group if picture.case is None],
+            cases=views.case_views(runs, pictures),
+        )
+    )
+
+
+def report_runs(
+    paths: Sequence[Path], out: Path, formats: Sequence[str] = DEFAULT_FORMATS
+) -> list[RunAnalysis]:
+    runs = load_runs(paths)
+    for run in runs:
+        print_verdicts(run)
+    for name, text in csv_files(runs).items():
+        write_atomically(out / name, text)
+    pictures = [
+        [
+            write_figure(plan, out, f"plots/{run.label}".rstrip("/"), formats)
+            for plan in plan_figures(run.cells)
+        ]
+        for run in runs
+    ]
+    for page in ("report.md", "report.html"):
+        write_atomically(out / page, render_page(page, runs, pictures))
+    print(f"Report: {out / 'report.html'} and report.md")
+    return runs

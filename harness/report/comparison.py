@@ -1,0 +1,61 @@
+"""`pitfalls compare`: a comparison as Markdown, which also reads well in a terminal."""
+
+from pitfalls.analysis.compare import CONFIDENCE, LEAST_SHARE, Comparison
+from pitfalls.report.markup import markdown_text
+from pitfalls.report.wording import cell_label, count_of
+from pitfalls.units import format_quantity
+
+
+def _section(title: str, headings: list[str], rows: list[list[str]]) -> str:
+    if not rows:
+        return f"## {title}\n\nNone."
+    cells = [[markdown_text(text) for text in row] for row in (headings, *rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    lines = (" | ".join(map(str.ljust, row, widths)) for row in cells)
+    return f"## {title}\n\n" + "\n".join(f"| {line} |" for line in lines)
+
+
+def comparison_text(comparison: Comparison) -> str:
+    def remark(is_regression: bool) -> str:
+        return "regression" if is_regression else ""
+
+    outcomes = [
+        [
+            cell_label(x.cell),
+            f"status of {x.variant}" if x.variant else "verdict",
+            x.old,
+            x.new,
+            remark(x.is_regression),
+        ]
+        for x in comparison.outcomes
+    ]
+    changes = [
+        [
+            cell_label(x.cell),
+            x.variant,
+            x.metric.label,
+            *(format_quantity(value, x.metric.unit) for value in (x.old, x.new)),
+            remark(x.is_regression) or "improvement",
+        ]
+        for x in comparison.changes
+    ]
+    summary = (
+        f"{count_of(comparison.compared, 'cell')} compared, {count_of(comparison.regressions, 'regression')}. "
+        f"A change in time or memory is listed when its whole {CONFIDENCE:.0%} interval lies beyond {LEAST_SHARE:.0%}."
+    )
+    if comparison.has_single_trials:
+        summary += " Cells with one repeat have no interval, so no such change can show in them."
+    environment = [[key, *values] for key, values in comparison.environment.items()]
+    apart = [[cell_label(cell), reason] for cell, reason in comparison.not_comparable]
+    sections = (
+        _section("Environment differences", ["what", "old", "new"], environment),
+        _section("Changed verdicts and statuses", ["cell", "what", "old", "new", "note"], outcomes),
+        _section(
+            "Changes in time and memory",
+            ["cell", "variant", "metric", "old", "new", "note"],
+            changes,
+        ),
+        _section("Not comparable", ["cell", "why"], apart),
+    )
+    return "\n\n".join((summary, *sections))

@@ -1,0 +1,109 @@
+"""Decides which figures a run gets, and what their files are called."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from pitfalls.analysis.verdicts import CellAnalysis
+from pitfalls.catalogue.metrics import PEAK_MEMORY, STEP_TIME, Metric
+from pitfalls.report import cell_plots, sweep_plots, wording
+from pitfalls.units import format_quantity
+
+
+@dataclass(frozen=True)
+class FigurePlan:
+    name: str
+    case: str | None
+    alt_text: str
+    draw: Callable[[], Figure]
+    supporting: bool = False
+
+
+def leading_cells(cells: list[CellAnalysis]) -> list[CellAnalysis]:
+    """One measured cell per case, workload and device: at the case's own batch size if possible."""
+    leaders: dict[tuple[str, str, str], CellAnalysis] = {}
+    for one in cells:
+        key = (one.cell.case, one.cell.workload, one.data.device)
+        if one.has_trials and (
+            key not in leaders or _is_own_size(one) > _is_own_size(leaders[key])
+        ):
+            leaders[key] = one
+    return list(leaders.values())
+
+
+def _is_own_size(analysis: CellAnalysis) -> bool:
+    return analysis.cell.batch_size == analysis.cell.spec.batch_size
+
+
+def plan_figures(cells: list[CellAnalysis]) -> list[FigurePlan]:
+    leaders = leading_cells(cells)
+    if not leaders:
+        return []
+    overview = partial(sweep_plots.overview, leaders)
+    plans = [FigurePlan("_overview", None, sweep_plots.overview_title(leaders), overview)]
+    for case in dict.fromkeys(one.cell.case for one in leaders):
+        own_leaders = [one for one in leaders if one.cell.case == case]
+        for one in own_leaders:
+            is_main = one is own_leaders[0]
+            stem = (
+                case
+                if is_main
+                else f"{case}-{one.cell.workload}-{one.data.device.replace(':', '')}"
+            )
+            plans.append(
+                FigurePlan(stem, case, wording.finding(one), partial(cell_plots.headline, one))
+            )
+            if one.cell.workload == own_leaders[0].cell.workload or one.data.on_accelerator:
+                plans += _supporting(one, stem)
+        own_cells = [one for one in cells if one.cell.case == case and one.has_trials]
+        for workload in dict.fromkeys(one.cell.workload for one in own_leaders):
+            leader = next(one for one in own_leaders if one.cell.workload == workload)
+            plans += _sweeps(leader, [one for one in own_cells if one.cell.workload == workload])
+    return plans
+
+
+def _comparison(analysis: CellAnalysis, metric: Metric) -> str:
+    estimates = {name: analysis.data.estimate(name, metric) for name in analysis.cell.variants[:2]}
+    values = (
+        f"{name} {format_quantity(found.value, metric.unit) if found else 'did not finish'}"
+        for name, found in estimates.items()
+    )
+    return f"{analysis.cell.spec.title}: {metric.label}, {', '.join(values)}"
+
+
+def _supporting(one: CellAnalysis, stem: str) -> Iterator[FigurePlan]:
+    case, kind = one.cell.case, one.cell.spec.headline_for(one.cell.workload).plot
+    if kind != "phases" and one.data.phases():
+        title = _comparison(one, STEP_TIME)
+        yield FigurePlan(
+            f"{stem}-phases", case, title, partial(cell_plots.phases, one, title), True
+        )
+    shows_memory = kind == "steps" and one.headline_metric.unit == "bytes"
+    measured = any(one.data.sample(name, PEAK_MEMORY, partial=True) for name in one.cell.variants)
+    if measured and kind != "budget" and (one.cell.memory_limit_bytes or not shows_memory):
+        title = _comparison(one, PEAK_MEMORY)
+        draw = partial(cell_plots.over_steps, one, title, "peak_bytes")
+        yield FigurePlan(f"{stem}-memory", case, title, draw, True)
+
+
+def _sweeps(leader: CellAnalysis, cells: list[CellAnalysis]) -> Iterator[FigurePlan]:
+    """A figure per swept key, with the other keys held at the leader's values."""
+    keys = ["batch_size", *leader.cell.swept]
+    for key in keys:
+        # Each scale has a batch size of its own, so that one cannot be held.
+        held = [other for other in keys if other != key and (other, key) != ("batch_size", "scale")]
+        line = [
+            one
+            for one in cells
+            if all(
+                sweep_plots.swept_value(one, k) == sweep_plots.swept_value(leader, k) for k in held
+            )
+        ]
+        if len({str(sweep_plots.swept_value(one, key)) for one in line}) > 1:
+            slug = re.sub(r"\W", "_", key.removeprefix("case."))
+            name = f"{leader.cell.case}-{leader.cell.workload}-by-{slug}"
+            draw = partial(sweep_plots.against_key, line, key)
+            yield FigurePlan(name, leader.cell.case, sweep_plots.sweep_title(line, key), draw)

@@ -1,0 +1,173 @@
+"""What the report's templates show, worked out here so that they hold only layout."""
+
+from dataclasses import dataclass, field
+
+from pitfalls.analysis.claims import format_estimate
+from pitfalls.analysis.effects import memory_trend, remedy_effect, time_trend
+from pitfalls.analysis.verdicts import CellAnalysis, RunAnalysis
+from pitfalls.catalogue.metrics import PEAK_MEMORY, STEP_TIME
+from pitfalls.catalogue.spec import CaseSpec
+from pitfalls.report import wording
+from pitfalls.report.figures import leading_cells
+from pitfalls.store.schema import Environment
+from pitfalls.units import format_quantity
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Picture:
+    case: str | None
+    path: str
+    alt_text: str
+    supporting: bool
+    svg_base64: str = ""
+
+
+@dataclass(frozen=True)
+class CellView:
+    label: str
+    verdict: str
+    reason: str
+    leading: bool
+    claims: Table
+    variants: Table
+    command: str
+
+
+@dataclass(frozen=True)
+class RunView:
+    """One run's part of one case."""
+
+    label: str
+    diff: str
+    pictures: list[Picture]
+    cells: list[CellView]
+
+
+@dataclass(frozen=True)
+class CaseView:
+    name: str
+    spec: CaseSpec
+    runs: list[RunView] = field(default_factory=list)
+
+
+def _claims_table(analysis: CellAnalysis) -> Table:
+    rows = [
+        [
+            found.claim.says,
+            found.outcome.replace("_", " "),
+            ". ".join(filter(None, (found.detail, found.note))),
+            found.required,
+        ]
+        for found in analysis.judgements.values()
+    ]
+    return Table(["claim", "outcome", "measured (95% interval)", "required"], rows)
+
+
+def _variants_table(analysis: CellAnalysis) -> Table:
+    data, headline = analysis.data, analysis.headline_metric
+    metrics = list(dict.fromkeys((headline, STEP_TIME, PEAK_MEMORY)))
+    rows = []
+    for name in analysis.cell.variants if analysis.has_trials else []:
+        failed = next(
+            (trial for trial in data.trials(name, "time_s") if trial.status != "ok"), None
+        )
+        remarks = [] if name in ("buggy", "fixed") else [remedy_effect(data, name, headline)]
+        if failed:
+            remarks.append(f"{failed.status} in step {failed.step_count + 1}")
+        trends = {"time": time_trend(data, name), "memory": memory_trend(data, name)}
+        remarks += [f"{what} rises" for what, trend in trends.items() if trend == "rising"]
+        values = [format_estimate(data.estimate(name, metric), metric.unit) for metric in metrics]
+        rows.append([f"`{name}`: {analysis.cell.spec.variants[name]}", "; ".join(remarks), *values])
+    return Table(
+        ["variant", f"outcome (remedies: on {headline.label})", *(m.label for m in metrics)], rows
+    )
+
+
+def case_views(runs: list[RunAnalysis], pictures: list[list[Picture]]) -> list[CaseView]:
+    views: dict[str, CaseView] = {}
+    for run, run_pictures in zip(runs, pictures, strict=True):
+        leaders = {one.cell.id for one in leading_cells(run.cells)}
+        for case, source in run.stored.manifest.sources.items():
+            analyses = [one for one in run.cells if one.cell.case == case]
+            cells = [
+                CellView(
+                    label=wording.cell_label(one),
+                    verdict=one.verdict,
+                    reason=one.reason,
+                    leading=one.cell.id in leaders,
+                    claims=_claims_table(one),
+                    variants=_variants_table(one),
+                    command=wording.command(one),
+                )
+                for one in analyses
+            ]
+            own_pictures = [picture for picture in run_pictures if picture.case == case]
+            if analyses:
+                view = views.setdefault(case, CaseView(case, analyses[0].cell.spec))
+                view.runs.append(
+                    RunView(run.label, source.diffs.get("fixed", ""), own_pictures, cells)
+                )
+    return list(views.values())
+
+
+def verdict_table(cells: list[CellAnalysis]) -> Table:
+    rows = [
+        [
+            f"{wording.case_label(one)} {wording.swept_label(one)}".strip(),
+            one.data.device,
+            str(one.cell.batch_size),
+            one.verdict,
+            one.headline_metric.label,
+            *(wording.headline_value(one, name) for name in ("buggy", "fixed")),
+        ]
+        for one in cells
+    ]
+    return Table(["case", "device", "batch", "verdict", "metric", "buggy", "fixed"], rows)
+
+
+def side_by_side_table(runs: list[RunAnalysis]) -> Table:
+    """A row per workload and a column per run. Nothing is averaged across runs."""
+    entries: dict[tuple[str, int], list[list[str]]] = {}
+    for column, run in enumerate(runs):
+        for one in run.cells:
+            key = (
+                f"{wording.case_label(one)} {wording.swept_label(one)}".strip(),
+                one.cell.batch_size,
+            )
+            values = " → ".join(wording.headline_value(one, name) for name in ("buggy", "fixed"))
+            text = f"{one.data.device}: {one.verdict}"
+            text += f", {one.headline_metric.label} {values}" if one.has_trials else ""
+            entries.setdefault(key, [[] for _ in runs])[column].append(text)
+    rows = [
+        [name, str(batch_size), *("; ".join(texts) or "not run" for texts in columns)]
+        for (name, batch_size), columns in sorted(entries.items())
+    ]
+    return Table(["case", "batch", *(f"{run.label} (buggy → fixed)" for run in runs)], rows)
+
+
+def describe_environment(environment: Environment) -> str:
+    memory = format_quantity(environment.memory_bytes, "bytes")
+    versions = ", ".join(
+        f"{name} {number}" for name, number in environment.versions.items() if number
+    )
+    parts = (
+        f"{environment.cpu}, {environment.cpu_cores} cores, {memory}",
+        environment.gpu,
+        environment.system,
+        versions,
+        environment.commit and f"commit {environment.commit}",
+        f"live host memory from {environment.live_memory_source}",
+    )
+    return "; ".join(part for part in parts if part)
+
+
+def environment_lines(run: RunAnalysis) -> list[str]:
+    lines = dict.fromkeys(describe_environment(r.environment) for r in run.stored.results.values())
+    start = f"{run.label}, " if run.label else ""
+    return [f"{start}{run.stored.manifest.created[:10]}: {line}" for line in lines]

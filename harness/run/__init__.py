@@ -1,0 +1,1 @@
+"""Plans a sweep and runs its trials, each in a fresh process."""

@@ -1,0 +1,72 @@
+"""Describes the machine that a cell runs on. Runs in a worker, because it touches the device."""
+
+import os
+import platform
+import subprocess
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from pitfalls.probes.device import DeviceUnavailableError, open_device, resolve_device_name
+from pitfalls.probes.memory import HostMemory
+from pitfalls.probes.subnormal_share import measure_subnormal_slowdown
+
+
+def describe_environment(requested_device: str) -> dict[str, Any]:
+    """The fields of an `Environment`, with a `skip_reason` if the device is absent."""
+    torch.set_num_threads(1)
+    device_name = resolve_device_name(requested_device)
+    gpu = skip_reason = None
+    try:
+        gpu = open_device(device_name).product_name()
+    except (DeviceUnavailableError, RuntimeError) as error:
+        skip_reason = str(error).partition("\n")[0]
+    return {
+        "skip_reason": skip_reason,
+        "device": device_name,
+        "cpu": _cpu_name(),
+        "cpu_cores": os.cpu_count(),
+        "memory_bytes": psutil.virtual_memory().total,
+        "gpu": gpu,
+        "system": " ".join((platform.system(), platform.machine(), *platform.libc_ver())).strip(),
+        "versions": {
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "cuda": torch.version.cuda,
+            **{name: version(name) for name in ("torchvision", "numpy", "torch-pitfalls")},
+        },
+        "commit": _commit(),
+        "live_memory_source": HostMemory().live_source,
+        "subnormal_slowdown": round(measure_subnormal_slowdown(), 2),
+    }
+
+
+def _output_of(*command: str) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(
+            command, capture_output=True, text=True, check=True, timeout=10
+        ).stdout.strip()
+    return None
+
+
+def _cpu_name() -> str:
+    with suppress(OSError, KeyError):
+        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+        fields = {key.strip(): text.strip() for key, _, text in (x.partition(":") for x in lines)}
+        name = fields["model name"]
+        # Virtual machines often hide the model number; the family still tells the generation.
+        vague = not any(character.isdigit() for character in name)
+        return f"{name} (family {fields['cpu family']})" if vague else name
+    return _output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
+
+
+def _commit() -> str | None:
+    """The checkout's commit. None for an installed copy, which may sit in another repository."""
+    root = Path(__file__).resolve().parents[2]
+    if not (root / ".git").exists():
+        return None
+    return _output_of("git", "-C", str(root), "describe", "--always", "--dirty", "--exclude=*")

@@ -1,0 +1,42 @@
+"""What the parent, the launcher process and a worker tell each other."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+SPOOL_FULL_EXIT_CODE = 74
+
+
+@dataclass(frozen=True)
+class TrialRequest:
+    module_path: str
+    built_in: bool
+    variant: str
+    workload: str
+    device: str
+    batch_size: int
+    steps: int
+    seed: int
+    threads: int = 1
+    params: dict[str, Any] = field(default_factory=dict)
+    probes: list[str] = field(default_factory=list)
+    memory_limit_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """Run `trial`, or with none describe `device`."""
+
+    device: str
+    trial: dict[str, Any] | None
+    timeout_s: float
+    guard_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a worker ended, as seen from outside. A negative exit code is a signal."""
+
+    exit_code: int
+    stopped_for: str | None
+    major_faults: int
+    other_cpu_cores: float | None

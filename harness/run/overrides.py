@@ -1,0 +1,94 @@
+"""Sorts the command line's Hydra overrides into those that select cases and those that sweep."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+
+from pitfalls.errors import UsageError, describe_unknown
+from pitfalls.run.settings import Settings
+
+MAX_CELLS = 10_000
+_KEYS = [*Settings.model_fields, "case", "tag", "case_dir", "variants", "out"]
+
+
+@dataclass
+class Overrides:
+    out: Path | None = None
+    case_dir: Path | None = None
+    case: Override | None = None
+    tags: list[str] = field(default_factory=list)
+    variants: list[str] = field(default_factory=list)
+    hydra: list[str] = field(default_factory=list)
+    axes: dict[str, list[str]] = field(default_factory=dict)
+    """Each other key, with its values in Hydra's own spelling."""
+
+
+def parse_overrides(arguments: list[str]) -> Overrides:
+    parsed = Overrides()
+    parser = OverridesParser.create()
+    for argument in arguments:
+        key, equals, text = argument.partition("=")
+        if not equals:
+            raise UsageError(f"'{argument}' is not key=value. See `pitfalls run --help`.")
+        if key in ("out", "case_dir"):
+            setattr(parsed, key, _path(key, text))
+            continue
+        if key.lstrip("+~").startswith(("hydra.", "hydra/")):
+            parsed.hydra.append(argument)
+            continue
+        if key not in _KEYS and not key.lstrip("+").startswith("case."):
+            raise UsageError(describe_unknown("key", key, _KEYS))
+        try:
+            (override,) = parser.parse_overrides([argument])
+        except HydraException as error:
+            cause = str(error).partition("\n")[0]
+            raise UsageError(f"cannot read '{argument}': {cause}") from None
+        if key == "case":
+            parsed.case = override if override.value() is not None else None
+        elif key == "tag":
+            parsed.tags = names_in(override)
+        elif key == "variants":
+            parsed.variants = names_in(override)
+        else:
+            parsed.axes[key] = _values(override)
+    return parsed
+
+
+def names_in(override: Override) -> list[str]:
+    """`a,b` and `[a,b]` are the same list."""
+    if override.value() is None:
+        return []
+    names = [
+        name.strip("'\"") for text in _values(override) for name in text.strip("[]").split(",")
+    ]
+    if not all(names):
+        raise UsageError(f"'{override.input_line}' names nothing")
+    return names
+
+
+def _values(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [override.get_value_element_as_str()]
+    values: list[str] = []
+    try:
+        for value in override.sweep_string_iterator():
+            values.append(value)
+            if len(values) > MAX_CELLS:
+                raise UsageError(f"'{override.input_line}' sweeps over {MAX_CELLS:,} values")
+    except (HydraException, ValueError):
+        raise UsageError(f"cannot sweep '{override.input_line}': list the values") from None
+    if not values:
+        raise UsageError(f"'{override.input_line}' has no values")
+    return list(dict.fromkeys(values))
+
+
+def _path(key: str, text: str) -> Path | None:
+    """Taken as typed, since Hydra's grammar refuses many a good folder name."""
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        text = text[1:-1]
+    if not text:
+        raise UsageError(f"{key}= needs a folder")
+    return None if text == "null" else Path(text).expanduser()

@@ -1,0 +1,224 @@
+"""Turns overrides into checked cells, before any trial starts. Hydra's configs stop here."""
+
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from hydra import compose, initialize_config_module
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Glob
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import JsonValue, ValidationError
+
+from pitfalls.catalogue.discovery import Case, case_named, complete_cases, find_cases, with_any_tag
+from pitfalls.catalogue.formula import evaluate
+from pitfalls.catalogue.spec import CaseSpec
+from pitfalls.errors import UsageError, describe_invalid, describe_unknown
+from pitfalls.run.overrides import MAX_CELLS, Overrides, names_in
+from pitfalls.run.settings import Settings
+from pitfalls.store.privacy import scrub, scrub_value
+from pitfalls.store.schema import CaseSource, Cell, Manifest
+
+# These are a cell's own coordinates. Any other swept key goes into `Cell.swept`.
+_COORDINATES = ("workload", "device", "batch_size", "batch_factor")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A cell, with the paths that its stored form must not hold."""
+
+    cell: Cell
+    module_path: str
+    built_in: bool
+    params: dict[str, JsonValue]
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[Job]
+    manifest: Manifest
+    strict: bool
+
+
+def make_plan(overrides: Overrides) -> Plan:
+    cases = select_cases(overrides)
+    _check_choices(overrides, cases)
+    keys = [key for key in _COORDINATES if key in overrides.axes]
+    keys += sorted(set(overrides.axes).difference(keys))
+    if len(cases) * math.prod(map(len, overrides.axes.values())) > MAX_CELLS:
+        raise UsageError(f"this sweep has more than {MAX_CELLS:,} cells. Split it up.")
+
+    jobs: dict[str, Job] = {}
+    strict = False
+    with initialize_config_module("pitfalls.conf", version_base="1.3"):
+        for case in cases:
+            case_jobs = []
+            for values in itertools.product(*(overrides.axes[key] for key in keys)):
+                point = dict(zip(keys, values, strict=True))
+                settings, spec, config = _compose(case, point)
+                strict |= settings.strict
+                swept = _swept_values(overrides, config, settings)
+                case_jobs += _jobs_at(case, spec, settings, point, swept, overrides.variants)
+            workloads = list(case.spec.workloads)
+            for job in sorted(case_jobs, key=lambda job: workloads.index(job.cell.workload)):
+                jobs.setdefault(job.cell.id, job)  # device=cpu,CPU is one cell
+    if not jobs:
+        raise UsageError("no case has that workload and those variants together")
+
+    planned = {job.cell.case for job in jobs.values()}
+    manifest = Manifest(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        sources={case.name: source_of(case) for case in cases if case.name in planned},
+        cells=[job.cell for job in jobs.values()],
+    )
+    return Plan(list(jobs.values()), manifest, strict)
+
+
+def source_of(case: Case) -> CaseSource:
+    diffs = {name: case.code.diff(name) for name in case.spec.variants if name != "buggy"}
+    return CaseSource(sha256=case.code.sha256, diffs=diffs)
+
+
+def select_cases(overrides: Overrides) -> list[Case]:
+    known = find_cases(overrides.case_dir)
+    cases = complete_cases(known)
+    if overrides.case is None:
+        if overrides.case_dir:
+            cases = [case for case in cases if not case.built_in]
+            if not cases:
+                raise UsageError(f"case_dir: {overrides.case_dir} has no NAME.yaml with a NAME.py")
+    elif isinstance(pattern := overrides.case.value(), Glob):
+        cases = [known[name] for name in pattern.filter([case.name for case in cases])]
+        if not cases:
+            raise UsageError(f"{overrides.case.input_line} matches no case")
+    else:
+        cases = list(dict.fromkeys(case_named(name, known) for name in names_in(overrides.case)))
+    return with_any_tag(cases, overrides.tags) if overrides.tags else cases
+
+
+def register_own_case(case: Case) -> None:
+    """Offer a case from outside the package to Hydra, as read by our more forgiving reader."""
+    if not case.built_in:
+        ConfigStore.instance().store(case.name, _tunable(case.raw), group="case")
+
+
+def _tunable(raw: dict[str, Any]) -> dict[str, Any]:
+    """Prose is kept from Hydra, which would take a `${` in it for an interpolation."""
+    return {key: value for key, value in raw.items() if "${" not in str(value)}
+
+
+def _check_choices(overrides: Overrides, cases: list[Case]) -> None:
+    variants = dict.fromkeys(name for case in cases for name in case.spec.variants)
+    for variant in overrides.variants:
+        if variant not in variants:
+            raise UsageError(describe_unknown("variant", variant, variants))
+    workloads = dict.fromkeys(["main", *(name for case in cases for name in case.spec.workloads)])
+    for workload in overrides.axes.get("workload", []):
+        if workload.strip("'\"") not in (*workloads, "null"):
+            raise UsageError(describe_unknown("workload", workload, workloads))
+    for key, case in itertools.product(overrides.axes, cases):
+        if key.startswith("case.") and key not in (known := list(_keys_of(case.raw, "case"))):
+            tunable = [name for name in known if name.startswith("case.params.")]
+            raise UsageError(f"{case.name}: {describe_unknown('key', key, tunable or known)}")
+
+
+def _keys_of(node: Any, prefix: str) -> Iterator[str]:
+    if isinstance(node, dict):
+        for key, value in node.items():
+            yield f"{prefix}.{key}"
+            yield from _keys_of(value, f"{prefix}.{key}")
+
+
+def _compose(case: Case, point: dict[str, str]) -> tuple[Settings, CaseSpec, dict[str, Any]]:
+    register_own_case(case)
+    arguments = [f"case={case.name}", *(f"{key}={value}" for key, value in point.items())]
+    try:
+        config: Any = OmegaConf.to_container(compose("config", arguments), resolve=True)
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UsageError(f"{case.name}: {str(error).splitlines()[0]}") from None
+    try:
+        settings = Settings.model_validate(config)
+    except ValidationError as error:
+        raise UsageError(describe_invalid(error)) from None
+    spec = case.checked_spec(case.raw | config["case"], settings.scale)
+    for name, value in spec.params.items():
+        default = case.spec.params.get(name)
+        if type(default) in (int, float) and type(value) not in (int, float):
+            raise UsageError(f"case.params.{name}: expected a number, not {value!r}")
+    return settings, spec, config
+
+
+def _swept_values(
+    overrides: Overrides, config: dict[str, Any], settings: Settings
+) -> dict[str, JsonValue]:
+    swept: dict[str, JsonValue] = {}
+    for key, values in sorted(overrides.axes.items()):
+        if len(values) > 1 and key not in (*_COORDINATES, "strict"):
+            value: Any = config | settings.model_dump()
+            for part in key.lstrip("+").split("."):
+                value = value[int(part)] if isinstance(value, list) else value[part]
+            swept[key.lstrip("+")] = value
+    return swept
+
+
+def _jobs_at(
+    case: Case,
+    spec: CaseSpec,
+    settings: Settings,
+    point: dict[str, str],
+    swept: dict[str, JsonValue],
+    wanted_variants: list[str],
+) -> Iterator[Job]:
+    variants = [name for name in spec.variants if name in wanted_variants or not wanted_variants]
+    batch_size = max(1, round((settings.batch_size or spec.batch_size) * settings.batch_factor))
+    stored_params = {name: scrub_value(value) for name, value in spec.params.items()}
+    suffix = f"-{hashlib.sha256(json.dumps(swept).encode()).hexdigest()[:10]}" if swept else ""
+    # Enough to run this cell alone; the report adds its coordinates.
+    overrides = [] if case.built_in else ["case_dir=."]
+    overrides += [scrub(f"{key}={text}") for key, text in point.items() if key not in _COORDINATES]
+    overrides += [f"variants={','.join(variants)}"] if wanted_variants else []
+
+    for index, (workload, about) in enumerate(spec.workloads.items()):
+        is_wanted = settings.workload in (None, workload) or (settings.workload, index) == (
+            "main",
+            0,
+        )
+        if not is_wanted or not variants:
+            continue
+        device_slug = settings.device.replace(":", "")
+        cell = Cell(
+            id=f"{case.name}-{workload}-{device_slug}-b{batch_size}{suffix}",
+            case=case.name,
+            workload=workload,
+            variants=variants,
+            device=settings.device,
+            batch_size=batch_size,
+            scale=settings.scale,
+            steps=settings.steps or spec.steps,
+            repeats=settings.repeats,
+            seed=settings.seed,
+            threads=settings.threads,
+            memory_limit_bytes=settings.memory_limit,
+            own_budget=settings.memory_limit is None,
+            memory_guard=settings.memory_guard,
+            timeout_s=settings.timeout,
+            swept={key: scrub_value(value) for key, value in swept.items()},
+            overrides=overrides,
+            spec=spec.model_copy(update={"params": stored_params}),
+        )
+        try:
+            if about.memory_limit is not None and cell.own_budget:
+                cell.memory_limit_bytes = int(evaluate(about.memory_limit, cell.formula_names))
+            for claim in spec.claims.values():
+                for formula in claim.formulas:
+                    evaluate(formula, cell.formula_names)
+        except ValueError as error:
+            raise UsageError(f"{case.yaml_path}: {error}") from None
+        yield Job(cell, str(case.module_path.resolve()), case.built_in, spec.params)

@@ -1,0 +1,188 @@
+"""The parent's side of the fork server: orders a worker, and reads what it left."""
+
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from typing import IO, Any, Self
+
+from pitfalls.errors import PitfallsError
+from pitfalls.run.budget import free_memory_bytes, mentions_out_of_memory
+from pitfalls.run.messages import SPOOL_FULL_EXIT_CODE, Ending, Order, TrialRequest
+from pitfalls.store.privacy import scrub
+from pitfalls.units import format_quantity
+
+MAX_LOG_BYTES = 64 * 1024
+_DESCRIBE_TIMEOUT_S = 300
+
+
+class Workers:
+    """Runs one worker at a time. `forks=False` starts each afresh, where forking is unsafe."""
+
+    def __init__(self, *, forks: bool = sys.platform == "linux") -> None:
+        self._forks = forks
+        self._server: subprocess.Popen[bytes] | None = None
+        self._ready = False
+        self._environments: dict[str, dict[str, Any]] = {}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            try:
+                # Files, unlike pipes, wake nobody during a step. These have no name to clean up.
+                self._spool = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+                self._log = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+                self._scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="pitfalls-"))
+            except OSError as error:
+                raise PitfallsError(f"cannot create a temporary file: {error}") from None
+            stack.callback(self._stop_server)
+            self._start_server()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def describe(self, device: str) -> dict[str, Any]:
+        if device not in self._environments:
+            ending = self._order(Order(device, None, _DESCRIBE_TIMEOUT_S, None))
+            if ending is None or ending.exit_code:
+                raise PitfallsError(f"cannot inspect {device}: {self._last_log_line()}")
+            self._environments[device] = _read_spool(self._spool)
+            del self._environments[device]["steps"]
+        return dict(self._environments[device])
+
+    def run(
+        self, request: TrialRequest, timeout_s: float, memory_guard: float | None
+    ) -> tuple[dict[str, Any], str]:
+        """The measured fields of a `Trial`, and the worker's log."""
+        self._await_server()
+        guard_bytes = int(memory_guard * free_memory_bytes()) if memory_guard else None
+        order = Order(request.device, asdict(request), timeout_s, guard_bytes)
+        ordered_s = time.clock_gettime(time.CLOCK_MONOTONIC)
+        ending = self._order(order)
+        fields, log = _read_spool(self._spool), self._read_log()
+        if "ready_at_s" in fields:
+            fields["startup_s"] = round(fields.pop("ready_at_s") - ordered_s, 4)
+        if ending:
+            fields |= {
+                "major_faults": ending.major_faults,
+                "other_cpu_cores": ending.other_cpu_cores,
+            }
+        if "status" not in fields:
+            fields["status"], fields["cause"] = _explain(ending, order, request, log)
+        if fields.get("cause"):
+            fields["cause"] = scrub(fields["cause"])
+        return fields, log
+
+    def _start_server(self) -> None:
+        descriptors = (self._spool.fileno(), self._log.fileno())
+        arguments = [*map(str, descriptors), "fork" if self._forks else "spawn"]
+        environment = {
+            # Threads are set per trial. Idle pools would make a budget depend on the core count.
+            **os.environ,
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+            "MKL_NUM_THREADS": "1",
+            "TORCHINDUCTOR_CACHE_DIR": self._scratch,
+        }
+        self._ready = False
+        self._server = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "pitfalls.run.server", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            pass_fds=descriptors,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the parent, which then stops the rest
+        )
+
+    def _stop_server(self) -> None:
+        if self._server is not None:
+            server, self._server = self._server, None
+            server.terminate()
+            with suppress(BrokenPipeError):
+                server.communicate()
+
+    def _await_server(self) -> tuple[IO[bytes], IO[bytes]]:
+        if self._server is None or (self._ready and self._server.poll() is not None):
+            self._stop_server()
+            self._start_server()
+        assert self._server and self._server.stdin and self._server.stdout
+        if not self._ready and not self._server.stdout.readline():
+            raise PitfallsError(f"cannot start a worker: {self._last_log_line()}")
+        self._ready = True
+        return self._server.stdin, self._server.stdout
+
+    def _order(self, order: Order) -> Ending | None:
+        """None if the fork server itself died. The next order starts another."""
+        orders, answers = self._await_server()
+        for file in (self._spool, self._log):
+            file.seek(0)  # the worker shares this position
+            file.truncate()
+        answer = b""
+        with suppress(BrokenPipeError):
+            orders.write(json.dumps(asdict(order)).encode() + b"\n")
+            orders.flush()
+            answer = answers.readline()
+        if not answer:
+            self._stop_server()
+            return None
+        ending = Ending(**json.loads(answer))
+        if ending.exit_code == SPOOL_FULL_EXIT_CODE:
+            raise PitfallsError(
+                f"no space left for a trial's records in {tempfile.gettempdir()}. What was stored "
+                "before is intact; free some, or set TMPDIR, and run the same command again."
+            )
+        return ending
+
+    def _read_log(self) -> str:
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - MAX_LOG_BYTES))
+        return scrub(self._log.read().decode(errors="replace"))
+
+    def _last_log_line(self) -> str:
+        return self._read_log().strip().rpartition("\n")[2] or "its process died"
+
+
+def _read_spool(spool: IO[bytes]) -> dict[str, Any]:
+    spool.seek(0)
+    fields: dict[str, Any] = {}
+    columns: dict[str, dict[int, float | None]] = {}
+    step_count = 0
+    for line in spool.read().split(b"\n")[:-1]:  # a killed worker may leave half a line
+        step, values = json.loads(line)
+        if step is None:
+            fields |= values
+            continue
+        step_count = max(step_count, step + 1)
+        for name, value in values.items():
+            finite = value is not None and math.isfinite(value)
+            columns.setdefault(name, {})[step] = value if finite else None
+    steps = {name: [by_step.get(n) for n in range(step_count)] for name, by_step in columns.items()}
+    return fields | {"steps": steps}
+
+
+def _explain(
+    ending: Ending | None, order: Order, request: TrialRequest, log: str
+) -> tuple[str, str]:
+    """The status and cause of a worker that did not live to give its own."""
+    if ending is None:
+        return "crashed", "the fork server was killed"
+    if ending.stopped_for == "timeout":
+        return "timeout", f"still running after timeout={order.timeout_s:g} s"
+    if ending.stopped_for == "guard":
+        guard = format_quantity(order.guard_bytes, "bytes")
+        return "oom", f"stopped by memory_guard after taking {guard} of the free memory"
+    cause = f"exited with code {ending.exit_code}"
+    if ending.exit_code < 0:
+        number = -ending.exit_code
+        name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+        cause = f"killed by {name} ({signal.strsignal(number)})"
+    if mentions_out_of_memory(log[-8192:], budgeted=request.memory_limit_bytes is not None):
+        return "oom", f"{cause} after a failed allocation"
+    return "crashed", cause

@@ -1,0 +1,119 @@
+"""The fork server: imports torch once, then starts and supervises one worker per order.
+
+It reads orders on stdin and answers on stdout. When stdin closes, for whatever reason the parent
+has gone, it kills the worker's whole process group and ends. It does no tensor work and never
+touches a device, because neither survives a fork.
+"""
+
+import ctypes
+import gc
+import importlib
+import json
+import os
+import resource
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from typing import NoReturn
+
+import psutil
+
+from pitfalls.run.budget import free_memory_bytes
+from pitfalls.run.messages import Ending, Order
+
+# The first optimizer imports torch._dynamo, which would cost every trial seconds.
+_PRELOADED = ("pitfalls.run.worker", "torch._dynamo", "torchvision")
+_WATCH_INTERVAL_S = 0.1
+_PR_SET_PDEATHSIG = 1
+
+
+def _become_worker(order: Order, spool: int, log: int, forks: bool) -> NoReturn:
+    os.setpgid(0, 0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if forks:
+        from pitfalls.run.worker import work
+
+        work(order, spool)
+    arguments = ["-P", "-u", "-m", "pitfalls.run.worker", json.dumps(asdict(order)), str(spool)]
+    os.execv(sys.executable, [sys.executable, *arguments])
+
+
+def _busy_cpu_s() -> float:
+    times = psutil.cpu_times()
+    return float(times.user + times.nice + times.system + getattr(times, "steal", 0.0))
+
+
+def _supervise(pid: int, order: Order, wakeups: int) -> Ending:
+    started_s, busy_before_s = time.monotonic(), _busy_cpu_s()
+    free_before_bytes = free_memory_bytes()
+    stopped_for = None
+    try:
+        while True:
+            finished, status, usage = os.wait4(pid, os.WNOHANG)
+            if finished:
+                break
+            readable, _, _ = select.select([0, wakeups], [], [], _WATCH_INTERVAL_S)
+            if 0 in readable:
+                raise SystemExit
+            if wakeups in readable:
+                os.read(wakeups, 512)
+            elif time.monotonic() - started_s > order.timeout_s:
+                # First an abort, on which faulthandler logs where the worker hung.
+                os.kill(pid, signal.SIGKILL if stopped_for else signal.SIGABRT)
+                stopped_for = "timeout"
+            elif order.guard_bytes and free_before_bytes - free_memory_bytes() > order.guard_bytes:
+                os.kill(pid, signal.SIGKILL)
+                stopped_for = "guard"
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+    others_s = _busy_cpu_s() - busy_before_s - usage.ru_utime - usage.ru_stime
+    other_cpu_cores = round(max(0.0, others_s) / (time.monotonic() - started_s), 2)
+    return Ending(os.waitstatus_to_exitcode(status), stopped_for, usage.ru_majflt, other_cpu_cores)
+
+
+def serve(spool: int, log: int, forks: bool) -> None:
+    answers = os.dup(1)
+    os.dup2(2, 1)  # so that a library's print cannot garble an answer
+    if forks:
+        for module in _PRELOADED:
+            importlib.import_module(module)
+    gc.collect()
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)  # free pages that stay resident would hide a small peak
+    wakeups, wakeup_writer = os.pipe()
+    os.set_blocking(wakeup_writer, False)
+    signal.set_wakeup_fd(wakeup_writer)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    os.write(answers, b"{}\n")
+    for line in sys.stdin.buffer:
+        order = Order(**json.loads(line))
+        gc.collect(1)  # every worker starts with the same counts in its young generations
+        pid = os.fork()
+        if pid == 0:
+            os.close(answers)
+            _become_worker(order, spool, log, forks)
+        with suppress(OSError):
+            os.setpgid(pid, pid)  # as the worker does too: whichever runs first
+        ending = _supervise(pid, order, wakeups)
+        os.write(answers, json.dumps(asdict(ending)).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError, SystemExit):
+        serve(int(sys.argv[1]), int(sys.argv[2]), forks=sys.argv[3] == "fork")
+    os._exit(0)

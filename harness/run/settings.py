@@ -1,0 +1,43 @@
+"""The keys of conf/config.yaml that describe a cell, checked and typed."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from pitfalls.errors import describe_unknown
+from pitfalls.units import parse_size_bytes
+
+
+def _device(value: Any) -> str:
+    name = str(value).lower()
+    if not re.fullmatch(r"cpu|mps|auto|cuda(:\d{1,3})?", name):
+        raise ValueError(
+            describe_unknown("device", value, ["cpu", "cuda", "cuda:N", "mps", "auto"])
+        )
+    return name
+
+
+def _size_bytes(value: Any) -> int | None:
+    if value is None:
+        return None
+    size_bytes = parse_size_bytes(str(value))
+    if not 2**20 <= size_bytes <= 2**50:
+        raise ValueError(f"'{value}' is not between 1MiB and 1024TiB. Give a unit, as in 512MiB")
+    return size_bytes
+
+
+class Settings(BaseModel):
+    device: Annotated[str, BeforeValidator(_device)]
+    scale: Annotated[Literal["smoke", "quick", "full"], BeforeValidator(lambda x: str(x).lower())]
+    workload: str | None
+    batch_size: int | None = Field(strict=True, ge=1, le=10_000_000)
+    batch_factor: float = Field(strict=True, gt=0, le=10_000)
+    steps: int | None = Field(strict=True, ge=1, le=1_000_000)
+    repeats: int = Field(strict=True, ge=1, le=1000)
+    seed: int = Field(strict=True, ge=0, le=2**31)
+    threads: int = Field(strict=True, ge=1, le=1024)
+    memory_limit: Annotated[int | None, BeforeValidator(_size_bytes)]
+    memory_guard: float | None = Field(strict=True, gt=0, le=1)
+    timeout: float = Field(strict=True, gt=0, le=30 * 86_400)
+    strict: bool

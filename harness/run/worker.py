@@ -1,0 +1,161 @@
+"""The inside of a trial's process."""
+
+import faulthandler
+import importlib
+import importlib.util
+import json
+import multiprocessing
+import os
+import random
+import sys
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import psutil
+import torch
+
+from pitfalls.api import Run, Steps
+from pitfalls.probes.device import open_device
+from pitfalls.probes.memory import process_status_bytes
+from pitfalls.run.budget import is_out_of_memory, lift_host_limit, limit_host_memory
+from pitfalls.run.environment import describe_environment
+from pitfalls.run.messages import SPOOL_FULL_EXIT_CODE, Order, TrialRequest
+from pitfalls.run.recorder import Emit, Recorder, VariantError
+
+
+def load_variant(request: TrialRequest) -> Callable[[Run], Steps]:
+    path = Path(request.module_path)
+    if request.built_in:
+        module = importlib.import_module(f"pitfalls.cases.{path.stem}")
+    else:
+        sys.dont_write_bytecode = True
+        sys.path.append(str(path.parent))  # for its own helpers; last, so that it shadows nothing
+        name = f"own_case_{path.stem}" if _is_taken(path) else path.stem
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    variant: Callable[[Run], Steps] = getattr(module, request.variant)
+    return variant
+
+
+def _is_taken(path: Path) -> bool:
+    found = importlib.util.find_spec(path.stem)
+    return found is not None and found.origin != str(path)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def run_trial(request: TrialRequest, guard_bytes: int | None, emit: Emit) -> None:
+    torch.set_num_threads(request.threads)
+    device = open_device(request.device)
+    # The system-wide clock, so that the parent can subtract its own reading.
+    case_started_s = time.clock_gettime(time.CLOCK_MONOTONIC)
+    emit(None, {"ready_at_s": case_started_s})
+    recorder = None
+    outcome: dict[str, Any] = {"status": "ok"}
+    try:
+        variant = load_variant(request)
+        seed_everything(request.seed)
+        recorder = Recorder(request, device, emit)
+        budget_bytes = request.memory_limit_bytes
+        if budget_bytes is not None and device.limit_memory(budget_bytes):
+            budget_bytes = None
+        check_budget = _apply_host_limit(request, budget_bytes, guard_bytes)
+        recorder.drive(variant, check_budget)
+    except (Exception, SystemExit) as error:
+        lift_host_limit()
+        outcome = _describe_failure(request, error)
+    lift_host_limit()
+    outcome["case_s"] = round(time.clock_gettime(time.CLOCK_MONOTONIC) - case_started_s, 6)
+    if recorder is not None:
+        try:
+            recorder.read_memory()
+            recorder.collect_from_device()
+        except RuntimeError as error:  # an asynchronous device reports its errors late
+            if outcome["status"] == "ok":
+                outcome |= _describe_failure(request, error)
+        outcome["peak_bytes"] = recorder.peak_bytes
+    emit(None, outcome | {"swap_bytes": process_status_bytes().get("VmSwap")})
+
+
+def _apply_host_limit(
+    request: TrialRequest, budget_bytes: int | None, guard_bytes: int | None
+) -> Callable[[], None]:
+    """Set the limit. Where the system enforces none, the returned check does so between steps."""
+    idle_data_bytes = process_status_bytes().get("VmData")
+    limits_bytes = [limit for limit in (budget_bytes, guard_bytes) if limit is not None]
+    # CUDA maps far more than it uses, so there the launcher's watch is the only guard.
+    if idle_data_bytes is not None and limits_bytes and request.device == "cpu":
+        limit_host_memory(idle_data_bytes, min(limits_bytes), request.threads)
+    if idle_data_bytes is not None or budget_bytes is None:
+        return lambda: None
+    allowed_bytes = psutil.Process().memory_info().rss + budget_bytes
+
+    def check_budget() -> None:
+        if psutil.Process().memory_info().rss > allowed_bytes:
+            raise MemoryError("resident memory is over the budget")
+
+    return check_budget
+
+
+def _describe_failure(request: TrialRequest, error: BaseException) -> dict[str, Any]:
+    traceback.print_exception(error)
+    file_name = Path(request.module_path).name
+    if isinstance(error, VariantError):
+        return {
+            "status": "crashed",
+            "cause": f"{file_name}: the variant '{request.variant}' {error}",
+        }
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == request.module_path]
+    where = f"{file_name}, line {lines[-1]}" if lines else file_name
+    message = str(error).strip().partition("\n")[0][:300]
+    exhausted = is_out_of_memory(error, budgeted=request.memory_limit_bytes is not None)
+    cause = f"{where}: {type(error).__name__}: {message}".removesuffix(": ")
+    return {"status": "oom" if exhausted else "crashed", "cause": cause}
+
+
+def _write_to_spool(descriptor: int, step: int | None, values: Mapping[str, Any]) -> None:
+    line = json.dumps([step, values]).encode() + b"\n"
+    with suppress(OSError):
+        if os.write(descriptor, line) == len(line):
+            return
+    os._exit(SPOOL_FULL_EXIT_CODE)
+
+
+def work(order: Order, spool_descriptor: int) -> NoReturn:
+    exit_code = 1
+    try:
+        faulthandler.enable()
+        with suppress(OSError):  # if the kernel must kill something, let it be this process
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        emit = partial(_write_to_spool, spool_descriptor)
+        if order.trial is None:
+            emit(None, describe_environment(order.device))
+        else:
+            run_trial(TrialRequest(**order.trial), order.guard_bytes, emit)
+        exit_code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with suppress(Exception):
+            for child in multiprocessing.active_children():
+                child.terminate()
+            sys.stdout.flush()
+        # Freeing a leak of many graphs would take long, and a very deep one can segfault.
+        os._exit(exit_code)
+
+
+if __name__ == "__main__":
+    work(Order(**json.loads(sys.argv[1])), int(sys.argv[2]))

@@ -1,0 +1,1 @@
+"""The versioned result format, written and read in one place."""
