@@ -37,23 +37,24 @@ class PatchAttention(nn.Module):
             *(nn.Linear(512, 128), nn.ReLU(), nn.Linear(128, CLASSES)),
         )
 
-    def embed(self, images: Tensor) -> Tensor:
-        """One vector per patch: (batch, 16, channels × attention width)."""
-        tiles = images.unfold(1, PATCH_PX, PATCH_PX).unfold(2, PATCH_PX, PATCH_PX)
-        patches = tiles.reshape(-1, PATCHES, 1, PATCH_PX, PATCH_PX).unbind(1)
-        embedded = []
-        for patch, attention in zip(patches, self.attentions, strict=True):
-            rows = self.stem(patch)
-            attended, _ = attention(rows, rows, rows)
-            embedded.append(self.norm(rows + self.dropout(attended)).flatten(1))
-        return torch.stack(embedded, dim=1)
+    def embed(self, position: int, patch: Tensor) -> Tensor:
+        rows = self.stem(patch)
+        attended, _ = self.attentions[position](rows, rows, rows)
+        embedded: Tensor = self.norm(rows + self.dropout(attended))
+        return embedded.flatten(1)
 
-    def classify(self, patches: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.encoder(patches))
+    def classify(self, embedded: list[Tensor]) -> Tensor:
+        logits: Tensor = self.head(self.encoder(torch.stack(embedded, dim=1)))
         return logits
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.classify(self.embed(images))
+        return self.classify([self.embed(*patch) for patch in patches_of(images)])
+
+
+def patches_of(images: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Each position, with that patch of every image."""
+    tiles = images.unfold(1, PATCH_PX, PATCH_PX).unfold(2, PATCH_PX, PATCH_PX)
+    return enumerate(tiles.reshape(-1, PATCHES, 1, PATCH_PX, PATCH_PX).unbind(1))
 
 
 def build(run: Run, batch_size: int) -> tuple[PatchAttention, Iterator[tuple[Tensor, Tensor]]]:

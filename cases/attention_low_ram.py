@@ -7,7 +7,7 @@ from torch.utils.checkpoint import checkpoint
 
 from pitfalls.api import Run, Steps
 from pitfalls.cases._common import update
-from pitfalls.cases._patch_attention import build
+from pitfalls.cases._patch_attention import build, patches_of
 
 
 def buggy(run: Run) -> Steps:
@@ -15,8 +15,8 @@ def buggy(run: Run) -> Steps:
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     for images, labels in run.steps(batches):
         with run.phase("forward"):
-            patches = model.embed(images)
-            loss = F.cross_entropy(model.classify(patches).softmax(dim=1), labels)
+            embedded = [model.embed(*patch) for patch in patches_of(images)]
+            loss = F.cross_entropy(model.classify(embedded).softmax(dim=1), labels)
         update(run, optimizer, loss)
         yield loss
 
@@ -40,8 +40,10 @@ def fixed(run: Run) -> Steps:
     step_adam_inside_backward(model)
     for images, labels in run.steps(batches):
         with run.phase("forward"):
-            patches = checkpoint(model.embed, images, use_reentrant=False)
-            loss = F.cross_entropy(model.classify(patches).softmax(dim=1), labels)
+            embedded = [
+                checkpoint(model.embed, *patch, use_reentrant=False) for patch in patches_of(images)
+            ]
+            loss = F.cross_entropy(model.classify(embedded).softmax(dim=1), labels)
         with run.phase("backward"):
             loss.backward()
         yield loss
@@ -52,7 +54,7 @@ def smaller_batch(run: Run) -> Steps:
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
     for images, labels in run.steps(batches):
         with run.phase("forward"):
-            patches = model.embed(images)
-            loss = F.cross_entropy(model.classify(patches).softmax(dim=1), labels)
+            embedded = [model.embed(*patch) for patch in patches_of(images)]
+            loss = F.cross_entropy(model.classify(embedded).softmax(dim=1), labels)
         update(run, optimizer, loss)
         yield loss

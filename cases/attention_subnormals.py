@@ -10,7 +10,7 @@ from pitfalls.cases._patch_attention import build
 
 def buggy(run: Run) -> Steps:
     model, batches = build(run, run.batch_size)
-    optimizer = torch.optim.Adam(model.parameters(), lr=run.params.learning_rate)
+    optimizer = torch.optim.Adam(model.parameters(), lr=run.params.learning_rate, fused=True)
     for images, labels in run.steps(batches):
         with run.phase("forward"):
             loss = F.cross_entropy(model(images).softmax(dim=1), labels)  # a second softmax
@@ -20,7 +20,7 @@ def buggy(run: Run) -> Steps:
 
 def fixed(run: Run) -> Steps:
     model, batches = build(run, run.batch_size)
-    optimizer = torch.optim.Adam(model.parameters(), lr=run.params.learning_rate)
+    optimizer = torch.optim.Adam(model.parameters(), lr=run.params.learning_rate, fused=True)
     for images, labels in run.steps(batches):
         with run.phase("forward"):
             loss = F.cross_entropy(model(images), labels)
@@ -31,7 +31,7 @@ def fixed(run: Run) -> Steps:
 def flush(run: Run) -> Steps:
     torch.set_flush_denormal(True)  # first of all: threads that already run would miss it
     model, batches = build(run, run.batch_size)
-    optimizer = torch.optim.Adam(model.parameters(), lr=run.params.learning_rate)
+    optimizer = torch.optim.Adam(model.parameters(), lr=run.params.learning_rate, fused=True)
     for images, labels in run.steps(batches):
         with run.phase("forward"):
             loss = F.cross_entropy(model(images).softmax(dim=1), labels)  # a second softmax

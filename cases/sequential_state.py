@@ -58,7 +58,7 @@ def record_gradients(run: Run, model: GraphModel) -> None:
 
 
 def unroll_by_scalar(model: GraphModel) -> Tensor:
-    states = [model.start]
+    states: list[Tensor] = [model.start]
     for _ in range(model.time_steps - 1):
         now = states[-1]
         following = torch.empty_like(now)
@@ -84,7 +84,7 @@ def buggy(run: Run) -> Steps:
 
 
 def unroll_by_vector(model: GraphModel) -> Tensor:
-    states = [model.start]
+    states: list[Tensor] = [model.start]
     degree = model.weights.sum(dim=1)
     for _ in range(model.time_steps - 1):
         now = states[-1]

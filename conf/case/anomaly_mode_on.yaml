@@ -11,7 +11,7 @@ sources:
   - {title: "Lightning-AI/pytorch-lightning: Trainer detect_anomaly may considerably slowdown performance", url: "https://github.com/Lightning-AI/pytorch-lightning/issues/12344"}
 
 batch_size: 32
-steps: {smoke: 8, quick: 24, full: 200}
+steps: {smoke: 8, quick: 40, full: 200}
 params: {width: 64, depth: 8}
 probes: []
 variants:

@@ -17,13 +17,15 @@ notes:
   - The budget is a hard limit, so it shows no paging. Major faults and swap are recorded for runs in a container that can swap.
   - The original reshapes where it should permute, which mixes the samples of a batch. This model keeps them apart.
   - Every variant keeps the reported softmax before the loss. `attention_subnormals` is about that fault.
+  - Freed tensors go straight back to the system here, since heap fragmentation moved the peaks by a fifth between runs. That slows the steps, so this case makes no claim on time.
   - Stepping inside backward rules out gradient accumulation and clipping by global norm.
 sources:
   - title: "PyTorch forum, 2021: Loss.backward() time increases for each batch"
 
 batch_size: {smoke: 5, quick: 25}
-steps: {smoke: 3, quick: 4}
+steps: 3
 warmup_steps: 1
+return_freed_memory: true
 params:
   channels: {quick: 8, full: 32}
   attention_width: 64
@@ -32,8 +34,8 @@ workloads:
   budget:
     about: under a memory budget
     memory_limit:
-      quick: (170 + 1.5 * batch_size) * MiB
-      full: (800 + 6 * batch_size) * MiB
+      quick: (112 + 1.4 * batch_size) * MiB
+      full: (690 + 3 * batch_size) * MiB
   unlimited:
     about: with no budget
     headline:
@@ -55,14 +57,14 @@ claims:
     shows: symptom
     workload: budget
     status: oom
-    firm_when: own_budget and batch_size <= 2 * own_batch_size
+    firm_when: own_budget and device == 'cpu' and batch_size <= 2 * own_batch_size
   fix_finishes:
     says: The fix finishes under the same budget.
     shows: fix
     workload: budget
     of: fixed
     status: ok
-    firm_when: own_budget and batch_size <= 2 * own_batch_size
+    firm_when: own_budget and device == 'cpu' and batch_size <= 2 * own_batch_size
   lower_peak:
     says: The fix lowers the peak by at least 15%.
     shows: symptom

@@ -34,6 +34,7 @@ variants:
   flush: set_flush_denormal(True)
 
 headline:
+  plot: seeds
   metric: max(subnormal_share)
   title: With a softmax before the loss, {buggy} of gradients turn subnormal at the worst step; with logits, {fixed}
 claims:

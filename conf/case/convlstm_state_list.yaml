@@ -15,7 +15,7 @@ sources:
   - title: "A PyTorch user's question on GPU memory that rises with each batch of a ConvLSTM"
 
 batch_size: 4
-steps: {smoke: 6, quick: 10, full: 6}
+steps: {smoke: 6, quick: 8, full: 6}
 params:
   frame_px: {smoke: 24, quick: 32, full: 256}
 variants:

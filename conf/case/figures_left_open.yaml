@@ -13,7 +13,7 @@ sources:
   - {title: "Clay-foundation/model: Memory buildup clean", url: "https://github.com/Clay-foundation/model/pull/158"}
 
 batch_size: 64
-steps: {smoke: 6, quick: 8, full: 100}
+steps: {quick: 6, full: 100}
 params: {width: 64}
 probes: []
 variants:

@@ -12,7 +12,7 @@ sources:
   - {title: "huggingface/peft: Improve MetaMath training script runtime", url: "https://github.com/huggingface/peft/pull/2894"}
 
 batch_size: 128
-steps: {smoke: 4, quick: 8, full: 50}
+steps: {smoke: 4, quick: 6, full: 50}
 params: {width: 512, depth: 3}
 probes: []
 variants:

@@ -22,8 +22,8 @@ notes:
 sources:
   - title: "A PyTorch user's question on .item() being slower than .data[0]"
 
-batch_size: {smoke: 4, quick: 32, full: 512}
-steps: {smoke: 4, quick: 8}
+batch_size: {smoke: 4, quick: 16, full: 512}
+steps: {smoke: 4, quick: 6, full: 12}
 params:
   cifar10_dir: null
 workloads:
@@ -36,7 +36,7 @@ variants:
 
 headline:
   metric: median(host_reads)
-  title: loss.item() makes the host read the loss {buggy} time per step; summing on the device, {fixed} times
+  title: "Host reads per step, each a wait on a GPU: {buggy} with loss.item(), {fixed} when summing on the device"
 claims:
   reads_each_step:
     says: The host reads a value from the device in every step.

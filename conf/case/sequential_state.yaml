@@ -19,7 +19,7 @@ notes:
 sources:
   - title: "A PyTorch user's question on a sequential model whose second backward takes hours"
 
-batch_size: {smoke: 24, quick: 80, full: 400}
+batch_size: {smoke: 24, quick: 100, full: 400}
 steps: 3
 warmup_steps: 1
 params:
@@ -42,7 +42,7 @@ claims:
     over: fixed
     at_least: 100
     when: batch_size * time_steps >= 300
-    firm_when: batch_size >= 80
+    firm_when: batch_size >= 100
   huge_graph:
     says: They make at least 20 autograd nodes per graph node and time step.
     shows: mechanism

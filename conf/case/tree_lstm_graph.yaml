@@ -19,7 +19,8 @@ sources:
   - title: "PyTorch forum: Increasing memory usage for forward pass"
 
 batch_size: 1
-steps: {smoke: 10, quick: 24, full: 200}
+steps: {smoke: 10, quick: 44, full: 200}
+warmup_steps: 12 # the BLAS library keeps a buffer for each new number of children
 params:
   nodes: 30
   word_size: 300

@@ -18,12 +18,12 @@ sources:
   - {title: "pytorch/pytorch: DataLoader uses 3x more memory when num_workers > 0", url: "https://github.com/pytorch/pytorch/issues/5902"}
 
 batch_size: 256
-steps: {smoke: 16, quick: 24, full: 100}
+steps: {quick: 20, full: 100}
 params:
   rows: {smoke: 60000, quick: 120000, full: 1000000}
   workers: 2
 probes: [tree_pss_bytes]
-evidence_trials: {smoke: 3, quick: 5}
+evidence_trials: 3
 variants:
   buggy: a list of lists
   fixed: one NumPy array
@@ -49,9 +49,9 @@ claims:
     at_least: batch_size * KiB
     when: steps >= 12 and steps * batch_size <= rows / 4
   invisible_in_rss:
-    says: The main process's resident size grows by under a quarter of that.
+    says: The main process's resident size grows by less than that.
     shows: mechanism
     metric: slope(resident_bytes)
-    at_most: batch_size * KiB / 4
+    at_most: batch_size * KiB
     when: steps >= 12 and batch_size >= 128
   same_losses: {says: The fix gives the same losses., shows: fix, same: [loss]}

@@ -92,7 +92,7 @@ def _judge_bounds(claim: Claim, metric: Metric, data: CellData) -> Judgement:
             return Judgement(claim, "inconclusive", required=required, note=note)
     exact = metric.column in EXACT_COLUMNS
     if claim.over:
-        estimate = stats.ratio(*samples, exact=exact)
+        estimate = stats.ratio(*samples, exact=exact, signed=metric.reducer == "slope")
     elif claim.minus:
         estimate = stats.difference(*samples, exact=exact)
     else:

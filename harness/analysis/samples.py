@@ -94,7 +94,7 @@ class CellData:
         if len(known) < (MIN_TREND_STEPS if reducer in ("slope", "drift") else 1):
             return None
         if reducer == "slope":
-            # Gaps are bridged, so that the slope stays per step when a value is recorded less often.
+            # Bridged gaps keep the slope per step when a value is recorded less often.
             positions = np.flatnonzero(~np.isnan(steady))
             filled = np.interp(np.arange(positions[0], positions[-1] + 1), positions, known)
             return stats.robust_slope(filled)

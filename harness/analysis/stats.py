@@ -68,12 +68,12 @@ def ratio(
     denominators: Sequence[float],
     *,
     exact: bool = False,
-    confidence: float = CONFIDENCE,
+    signed: bool = False,
 ) -> Estimate | None:
-    """None if the denominator cannot be told from zero."""
-    if min(*numerators, *denominators) > 0:
+    """None if the denominator cannot be told from zero. `signed` values may lie on either side."""
+    if not signed and min(*numerators, *denominators) > 0:
         logs = [[math.log(value) for value in sample] for sample in (numerators, denominators)]
-        found = difference(logs[0], logs[1], exact=exact, confidence=confidence)
+        found = difference(logs[0], logs[1], exact=exact)
         if found.low is None or found.high is None:
             return Estimate(math.exp(found.value))
         return Estimate(math.exp(found.value), math.exp(found.low), math.exp(min(found.high, 700)))
@@ -83,7 +83,7 @@ def ratio(
         return None
     value = float(np.mean(numerators)) / base.value
     terms = [(1 / base.value, numerators), (-value / base.value, denominators)]
-    error = _combination(terms, exact, confidence)
+    error = _combination(terms, exact, CONFIDENCE)
     if error.low is None or error.high is None:
         return Estimate(value)
     margin = (error.high - error.low) / 2

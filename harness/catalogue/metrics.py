@@ -30,7 +30,7 @@ PROBE_LABELS = {
     "hidden_syncs": "syncs inside operators",
     "subnormal_share": "subnormal share of gradients",
     "compiles": "compiled graphs",
-    "tree_pss_bytes": "memory of the process tree (PSS)",
+    "tree_pss_bytes": "process-tree PSS",
 }
 # Counts do not vary between processes, so one trial settles them.
 EXACT_COLUMNS = frozenset({"autograd_nodes", "host_reads", "hidden_syncs", "compiles"})

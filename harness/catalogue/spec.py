@@ -96,7 +96,7 @@ class Headline(Strict):
 
     metric: MetricText
     title: str
-    plot: Literal["steps", "bars", "phases", "budget"] = "steps"
+    plot: Literal["steps", "seeds", "bars", "phases", "budget"] = "steps"
 
 
 class Workload(Strict):
@@ -127,6 +127,7 @@ class CaseSpec(Strict):
     warmup_steps: int = Field(default=2, ge=0)
     params: dict[Name, JsonValue] = {}
     probes: list[str] = ["autograd_nodes", "host_reads", "subnormal_share"]
+    return_freed_memory: bool = False
     evidence_trials: int = Field(default=1, ge=1, le=1000)
 
     workloads: dict[Name, Workload] = Field(default={"main": Workload()}, min_length=1)

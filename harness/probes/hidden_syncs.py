@@ -45,7 +45,7 @@ class HiddenSyncs(Probe):
                 probe.count += waits_for_data(func, args)
                 return func(*args, **(kwargs or {}))
 
-        return CountingMode()
+        return CountingMode()  # type: ignore[no-untyped-call]
 
     def read(self) -> int | None:
         return self.count if _AVAILABLE else None

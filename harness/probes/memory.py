@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 import torch
 
+_M_MMAP_THRESHOLD = -3
 _STATUS_FIELD = re.compile(rb"^(VmHWM|VmRSS|RssFile|VmData|VmSwap):\s+(\d+) kB", re.MULTILINE)
 
 
@@ -49,6 +50,15 @@ def _heap_reader() -> Callable[[], int] | None:
     before_bytes = heap_bytes()
     tensor = torch.empty(test_bytes, dtype=torch.uint8, device="cpu")
     return heap_bytes if heap_bytes() - before_bytes >= tensor.nbytes // 2 else None
+
+
+def return_freed_memory() -> None:
+    """Make glibc hand each freed block of 128 KiB or more straight back to the system.
+
+    By default it keeps blocks of up to 32 MiB, so a resident peak depends on the heap's history.
+    """
+    with suppress(AttributeError):
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
 
 
 class HostMemory:

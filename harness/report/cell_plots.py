@@ -56,8 +56,11 @@ def _failure(analysis: CellAnalysis, variant: str) -> tuple[str, int] | None:
     return (_FAILURES[first.status], first.step_count + 1) if first else None
 
 
-def over_steps(analysis: CellAnalysis, title: str, column: str) -> Figure:
-    """With a budget and a peak column, also draws the budget."""
+def over_steps(analysis: CellAnalysis, title: str, column: str, *, by_seed: bool = False) -> Figure:
+    """`by_seed` draws every process, for events that a median would hide.
+
+    With a budget and a peak column, also draws the budget.
+    """
     cell, unit = analysis.cell, column_unit(column)
     budget_bytes = cell.memory_limit_bytes if column == "peak_bytes" else None
     spreads = {name: _spread(analysis, name, column) for name in cell.variants}
@@ -86,6 +89,8 @@ def over_steps(analysis: CellAnalysis, title: str, column: str) -> Figure:
         legend.append(style.legend_entry(label, color=style.GREY, linewidth=1))
     processes = cell.spec.evidence_trials if column in PROBE_LABELS else cell.repeats
     method = f"Median and range of {processes} processes." if processes > 1 else "One process."
+    if by_seed:
+        method = f"One line for each of {processes} seeds."
     if highest > top:
         method += f" Warm-up or stalls reach {format_quantity(highest, unit)}, off the scale."
     sheet = _sheet(analysis, title, method, 3.3, legend)
@@ -94,15 +99,25 @@ def over_steps(analysis: CellAnalysis, title: str, column: str) -> Figure:
     name = column_label(column) + (" above idle" if unit == "bytes" else "")
     divisor = style.label_axis(axes.yaxis, name, unit, top, 2.7)
 
+    thinner = {"linewidth": 1.5} if by_seed else {}
     for order, (variant, spread) in enumerate(spreads.items()):
-        look = style.variant_style(cell.spec, variant) | {"marker": None}
-        if spread is not None:
+        look = style.variant_style(cell.spec, variant, marker=None, **thinner)
+        if by_seed:
+            for trial in analysis.data.trials(variant, column):
+                series = analysis.data.series(trial, column) / divisor
+                axes.plot(range(1, len(series) + 1), series, **look)
+        elif spread is not None:
             _draw_spread(axes, spread / divisor, look)
         if variant in failures:
             how, step = failures[variant]
             height = spread[1, -1] if spread is not None else 0.0
             if budget_bytes and how == _FAILURES["oom"]:
                 height = budget_bytes
+            if spread is not None:
+                last_point = spread[1, min(step - 2, spread.shape[1] - 1)] if step > 1 else height
+                axes.plot(
+                    (max(1, step - 1), step), (last_point / divisor, height / divisor), **look
+                )
             point = (step, min(height, top) / divisor)
             axes.plot(
                 *point,
@@ -120,7 +135,7 @@ def over_steps(analysis: CellAnalysis, title: str, column: str) -> Figure:
     if column in EXACT_COLUMNS:
         axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.set_xlim(1 - 0.03 * cell.steps, 1.03 * cell.steps)
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     axes.set_xlabel("step")
     axes.grid(axis="y")
     return sheet.figure
@@ -140,24 +155,17 @@ def _draw_bars(
     unit: Unit,
     name: str,
     room_in: float,
-    *,
-    may_log: bool,
 ) -> None:
     """Each bar is a position, a colour and a value."""
-    known = [estimate for _, _, estimate in bars if estimate]
-    is_log = may_log and style.wants_log_scale([estimate.value for estimate in known], unit)
-    axes.set_xscale("log" if is_log else "linear")
-    top = max([estimate.high or estimate.value for estimate in known] + [0.0]) or 1.0
+    ends = [max(0.0, found.value, found.high or 0.0) if found else 0.0 for _, _, found in bars]
+    top = max(ends, default=0.0) or 1.0
     divisor = style.label_axis(axes.xaxis, name, unit, top, room_in + 0.5)
-    left = min(estimate.value for estimate in known) / 4 if is_log else 0.0
-    for position, colour, estimate in bars:
-        end = left
+    for (position, colour, estimate), end in zip(bars, ends, strict=True):
         if estimate:
-            end = max(left, estimate.value, estimate.high or left)
             axes.barh(position, estimate.value / divisor, 0.8, color=colour)
             if estimate.low is not None:
-                ends = (max(estimate.low, left) / divisor, end / divisor)
-                axes.plot(ends, (position, position), color="#999999", linewidth=1.5)
+                interval = (max(estimate.low, 0) / divisor, end / divisor)
+                axes.plot(interval, (position, position), color="#999999", linewidth=1.5)
         text = format_quantity(estimate.value if estimate else None, unit)
         axes.annotate(
             text,
@@ -168,9 +176,8 @@ def _draw_bars(
             fontsize=style.SMALL_PT + 0.5,
             annotation_clip=False,
         )
-    axes.set_xlim(left / divisor, top / divisor)
-    if not is_log:
-        axes.xaxis.set_major_locator(MaxNLocator(max(2, int(room_in / 0.8))))
+    axes.set_xlim(0, top / divisor)
+    axes.xaxis.set_major_locator(MaxNLocator(max(3, int(room_in / 0.6)), steps=[1, 2, 5, 10]))
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
 
@@ -190,7 +197,7 @@ def bars(analysis: CellAnalysis, title: str, metric: Metric) -> Figure:
         (float(row), style.variant_style(spec, name)["color"], analysis.data.estimate(name, metric))
         for row, name in enumerate(variants)
     ]
-    _draw_bars(axes, rows, metric.unit, metric.label, 3.8, may_log=True)
+    _draw_bars(axes, rows, metric.unit, metric.label, 3.8)
     axes.set_yticks(range(len(variants)), labels)
     axes.set_ylim(len(variants) - 0.4, -0.6)
     return sheet.figure
@@ -214,22 +221,18 @@ def phases(analysis: CellAnalysis, title: str) -> Figure:
     sheet = _sheet(analysis, title, method, height_in + 0.6, legend)
     left_in = max(map(style.text_width_in, prefixes)) + 0.35
     panel_in = max(1.0, (style.WIDTH_IN - left_in) / 2 - 0.85)
-    panels = []
     for index, clock in enumerate(("wall_s", "device_s" if data.on_accelerator else "cpu_s")):
         axes = sheet.axes(left_in + index * (panel_in + 0.85), 0, panel_in, height_in)
-        rows = []
+        rows: list[tuple[float, str, Estimate | None]] = []
         for group, prefix in enumerate(prefixes.values()):
             for offset, name in enumerate(variants):
                 if estimate := data.estimate(name, Metric("median", prefix + clock)):
                     colour = style.variant_style(spec, name)["color"]
                     rows.append((group * slots + offset, colour, estimate))
-        _draw_bars(
-            axes, list(rows), "s", f"{column_label(clock)} per step", panel_in, may_log=False
-        )
+        _draw_bars(axes, rows, "s", f"{column_label(clock)} per step", panel_in)
         centres = [group * slots + (len(variants) - 1) / 2 for group in range(len(prefixes))]
         axes.set_yticks(centres, [name if index == 0 else "" for name in prefixes])
         axes.set_ylim(slots * len(prefixes) - 0.9, -0.8)
-        panels.append(axes)
     return sheet.figure
 
 
@@ -240,4 +243,9 @@ def headline(analysis: CellAnalysis) -> Figure:
         return phases(analysis, title)
     if kind == "bars":
         return bars(analysis, title, metric)
-    return over_steps(analysis, title, "peak_bytes" if kind == "budget" else metric.column)
+    return over_steps(
+        analysis,
+        title,
+        "peak_bytes" if kind == "budget" else metric.column,
+        by_seed=kind == "seeds",
+    )

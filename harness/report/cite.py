@@ -57,8 +57,9 @@ def citation(run_path: Path, case: str, text_format: str) -> str:
     versions = leader.data.result.environment.versions
     finding = " ".join(wording.finding(leader).split())
     verdict = leader.verdict.replace("_", " ") + (f" ({leader.reason})" if leader.reason else "")
+    release = versions.get("torch-pitfalls")
     caption = (
-        f"{finding}. Verdict: {verdict}. Measured with torch-pitfalls {versions.get('torch-pitfalls')} "
+        f"{finding}. Verdict: {verdict}. Measured with torch-pitfalls {release} "
         f"on {wording.provenance([leader]).replace(' · ', ', ')}, Python {versions.get('python')}. "
         "To reproduce:"
     )

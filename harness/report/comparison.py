@@ -41,8 +41,10 @@ def comparison_text(comparison: Comparison) -> str:
         for x in comparison.changes
     ]
     summary = (
-        f"{count_of(comparison.compared, 'cell')} compared, {count_of(comparison.regressions, 'regression')}. "
-        f"A change in time or memory is listed when its whole {CONFIDENCE:.0%} interval lies beyond {LEAST_SHARE:.0%}."
+        f"{count_of(comparison.compared, 'cell')} compared, "
+        f"{count_of(comparison.regressions, 'regression')}. "
+        f"A change in time or memory is listed when its whole {CONFIDENCE:.0%} interval "
+        f"lies beyond {LEAST_SHARE:.0%}."
     )
     if comparison.has_single_trials:
         summary += " Cells with one repeat have no interval, so no such change can show in them."

@@ -1,6 +1,7 @@
 """One look for every plot, and a page layout in which text cannot collide."""
 
 import io
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -61,11 +62,11 @@ def house_style() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", _SETTINGS])
 
 
-def variant_style(spec: CaseSpec, variant: str) -> dict[str, Any]:
+def variant_style(spec: CaseSpec, variant: str, **changes: Any) -> dict[str, Any]:
     if variant in _ROLES:
-        return dict(_ROLES[variant])
+        return _ROLES[variant] | changes
     remedies = [name for name in spec.variants if name not in _ROLES]
-    return dict(_REMEDIES[remedies.index(variant) % len(_REMEDIES)])
+    return _REMEDIES[remedies.index(variant) % len(_REMEDIES)] | changes
 
 
 def variant_label(spec: CaseSpec, variant: str) -> str:
@@ -86,7 +87,8 @@ def wrap(text: str, width_in: float, size_pt: float = TEXT_PT, bold: bool = Fals
     space_in = 0.36 * size_pt / 72
     lines: list[list[str]] = [[]]
     used_in = 0.0
-    for word in text.split():
+    # A number stays on the line of its unit.
+    for word in re.findall(r"\S*\d (?:[µm]?s|[KMG]iB|B)\b\S*|\S+", text):
         word_in = text_width_in(word, size_pt, bold) * 1.03  # hinting widens text a little
         if lines[-1] and used_in + word_in > width_in:
             lines.append([])

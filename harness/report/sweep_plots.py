@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -97,7 +98,7 @@ def against_key(analyses: list[CellAnalysis], key: str) -> Figure:
             axes.yaxis, metric.label, metric.unit, max(values, default=1), _PANEL_IN
         )
         for name, points in estimates.items():
-            look = style.variant_style(spec, name) | {"markersize": 6 if len(placed) < 15 else 3}
+            look = style.variant_style(spec, name, markersize=6 if len(placed) < 15 else 3)
             axes.plot([x for x, _, _ in points], [e.value / divisor for _, _, e in points], **look)
             for x, one, found in points:
                 if found.low is not None and found.high is not None:
@@ -194,7 +195,7 @@ def overview(analyses: list[CellAnalysis]) -> Figure:
         name, least, tick_step = _OVERVIEW_PANELS[unit]
         axes = sheet.axes(left_in, top_in, plot_in, row_in * len(rows))
         top_in += row_in * len(rows) + axis_in
-        drawn = []
+        drawn: list[float] = []
         for row, one in enumerate(rows):
             points = {
                 variant: max(found.value, least) if tick_step else found.value
@@ -204,11 +205,8 @@ def overview(analyses: list[CellAnalysis]) -> Figure:
             axes.plot(list(points.values()), [row] * len(points), color="#BBBBBB", linewidth=2)
             for variant, value in points.items():
                 failed = any(trial.status != "ok" for trial in one.data.trials(variant, "time_s"))
-                axes.plot(
-                    value,
-                    row,
-                    **looks[variant] | ({"marker": "X", "markersize": 9} if failed else {}),
-                )
+                mark: dict[str, Any] = {"marker": "X", "markersize": 9} if failed else {}
+                axes.plot(value, row, **looks[variant] | mark)
             drawn += points.values()
             position = (1.04, 1 - (row + 0.5) / len(rows))
             axes.text(

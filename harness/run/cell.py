@@ -87,6 +87,7 @@ def _run_trial(job: Job, key: TrialKey, device: str, folder: RunFolder, workers:
         params=job.params,
         probes=cell.spec.probes if kind == "evidence" else [],
         memory_limit_bytes=cell.memory_limit_bytes,
+        return_freed_memory=cell.spec.return_freed_memory,
     )
     fields, log = workers.run(request, cell.timeout_s, cell.memory_guard)
     trial = Trial(variant=variant, kind=kind, repeat=repeat, seed=request.seed, **fields)

@@ -20,6 +20,7 @@ class TrialRequest:
     params: dict[str, Any] = field(default_factory=dict)
     probes: list[str] = field(default_factory=list)
     memory_limit_bytes: int | None = None
+    return_freed_memory: bool = False
 
 
 @dataclass(frozen=True)

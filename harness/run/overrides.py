@@ -39,7 +39,8 @@ def parse_overrides(arguments: list[str]) -> Overrides:
         if key.lstrip("+~").startswith(("hydra.", "hydra/")):
             parsed.hydra.append(argument)
             continue
-        if key not in _KEYS and not key.lstrip("+").startswith("case."):
+        key, argument = key.lstrip("+"), argument.lstrip("+")  # every key already exists
+        if key not in _KEYS and not key.startswith("case."):
             raise UsageError(describe_unknown("key", key, _KEYS))
         try:
             (override,) = parser.parse_overrides([argument])

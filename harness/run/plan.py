@@ -59,7 +59,7 @@ def make_plan(overrides: Overrides) -> Plan:
     strict = False
     with initialize_config_module("pitfalls.conf", version_base="1.3"):
         for case in cases:
-            case_jobs = []
+            case_jobs: list[Job] = []
             for values in itertools.product(*(overrides.axes[key] for key in keys)):
                 point = dict(zip(keys, values, strict=True))
                 settings, spec, config = _compose(case, point)
@@ -111,7 +111,7 @@ def register_own_case(case: Case) -> None:
 
 def _tunable(raw: dict[str, Any]) -> dict[str, Any]:
     """Prose is kept from Hydra, which would take a `${` in it for an interpolation."""
-    return {key: value for key, value in raw.items() if "${" not in str(value)}
+    return {key: value for key, value in raw.items() if key == "params" or "${" not in str(value)}
 
 
 def _check_choices(overrides: Overrides, cases: list[Case]) -> None:
@@ -124,21 +124,28 @@ def _check_choices(overrides: Overrides, cases: list[Case]) -> None:
         if workload.strip("'\"") not in (*workloads, "null"):
             raise UsageError(describe_unknown("workload", workload, workloads))
     for key, case in itertools.product(overrides.axes, cases):
-        if key.startswith("case.") and key not in (known := list(_keys_of(case.raw, "case"))):
-            tunable = [name for name in known if name.startswith("case.params.")]
-            raise UsageError(f"{case.name}: {describe_unknown('key', key, tunable or known)}")
+        known = list(_keys_of(case.spec.model_dump(), "case"))
+        if key.startswith("case.") and key not in known:
+            params = [f"case.params.{name}" for name in case.spec.params]
+            choices = (
+                params
+                if key.startswith("case.params.")
+                else params + known[: len(CaseSpec.model_fields)]
+            )
+            raise UsageError(f"{case.name}: {describe_unknown('key', key, choices)}")
 
 
 def _keys_of(node: Any, prefix: str) -> Iterator[str]:
     if isinstance(node, dict):
+        yield from (f"{prefix}.{key}" for key in node)
         for key, value in node.items():
-            yield f"{prefix}.{key}"
             yield from _keys_of(value, f"{prefix}.{key}")
 
 
 def _compose(case: Case, point: dict[str, str]) -> tuple[Settings, CaseSpec, dict[str, Any]]:
     register_own_case(case)
-    arguments = [f"case={case.name}", *(f"{key}={value}" for key, value in point.items())]
+    # `++` also sets a key that this case's YAML leaves at its default.
+    arguments = [f"case={case.name}", *(f"++{key}={value}" for key, value in point.items())]
     try:
         config: Any = OmegaConf.to_container(compose("config", arguments), resolve=True)
     except (HydraException, OmegaConfBaseException) as error:
@@ -162,9 +169,9 @@ def _swept_values(
     for key, values in sorted(overrides.axes.items()):
         if len(values) > 1 and key not in (*_COORDINATES, "strict"):
             value: Any = config | settings.model_dump()
-            for part in key.lstrip("+").split("."):
+            for part in key.split("."):
                 value = value[int(part)] if isinstance(value, list) else value[part]
-            swept[key.lstrip("+")] = value
+            swept[key] = value
     return swept
 
 

@@ -22,7 +22,7 @@ import torch
 
 from pitfalls.api import Run, Steps
 from pitfalls.probes.device import open_device
-from pitfalls.probes.memory import process_status_bytes
+from pitfalls.probes.memory import process_status_bytes, return_freed_memory
 from pitfalls.run.budget import is_out_of_memory, lift_host_limit, limit_host_memory
 from pitfalls.run.environment import describe_environment
 from pitfalls.run.messages import SPOOL_FULL_EXIT_CODE, Order, TrialRequest
@@ -58,6 +58,8 @@ def seed_everything(seed: int) -> None:
 
 def run_trial(request: TrialRequest, guard_bytes: int | None, emit: Emit) -> None:
     torch.set_num_threads(request.threads)
+    if request.return_freed_memory:
+        return_freed_memory()
     device = open_device(request.device)
     # The system-wide clock, so that the parent can subtract its own reading.
     case_started_s = time.clock_gettime(time.CLOCK_MONOTONIC)

@@ -49,6 +49,7 @@ class Cell(Strict):
             "own_batch_size": self.spec.batch_size,
             "steps": self.steps,
             "scale": self.scale,
+            "device": self.device,
             "threads": self.threads,
             "own_budget": self.own_budget,
         }
