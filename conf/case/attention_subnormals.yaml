@@ -22,6 +22,7 @@ sources:
 
 batch_size: {quick: 8, full: 25}
 steps: {smoke: 4, quick: 40}
+probes: [subnormal_share]
 evidence_trials: {smoke: 1, quick: 8, full: 3}
 params:
   channels: {quick: 8, full: 32}

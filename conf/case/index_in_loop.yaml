@@ -1,5 +1,5 @@
 title: Indexing a sequence that needs gradients, step by step
-tags: [slow-backward, quadratic-copy]
+tags: [slow-backward, dense-gradient]
 symptom: In a hand-written recurrence, backward takes many times as long as forward, and worse the longer the sequence.
 cause: >-
   The backward of `x[:, t]` makes a zero tensor as large as all of `x`, writes one slice into it and

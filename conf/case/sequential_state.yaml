@@ -19,7 +19,7 @@ notes:
 sources:
   - title: "A PyTorch user's question on a sequential model whose second backward takes hours"
 
-batch_size: {smoke: 24, quick: 100, full: 400}
+batch_size: {smoke: 60, quick: 100, full: 400}
 steps: 3
 warmup_steps: 1
 params:

@@ -19,7 +19,7 @@ sources:
   - title: "PyTorch forum: Increasing memory usage for forward pass"
 
 batch_size: 1
-steps: {smoke: 10, quick: 44, full: 200}
+steps: {smoke: 30, quick: 44, full: 200}
 warmup_steps: 12 # the BLAS library keeps a buffer for each new number of children
 params:
   nodes: 30

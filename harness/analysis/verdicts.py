@@ -92,11 +92,17 @@ def _decide(data: CellData, judgements: dict[str, Judgement]) -> tuple[Verdict, 
     shown = {found.claim.shows for found in judgements.values() if found.outcome == "holds"}
     if "symptom" in shown:
         return "reproduced", ""
-    symptoms = {name: found for name, found in judgements.items() if found.claim.shows == "symptom"}
-    name, untested = min(symptoms.items(), key=lambda item: item[1].lacks_hardware)
-    if "mechanism" in shown and untested.lacks_hardware:
-        return "mechanism_only", f"the symptom {untested.note}"
-    return "inconclusive", f"{name}: {untested.note}"
+    untested = [
+        (name, found)
+        for shows in ("symptom", "mechanism")
+        for name, found in judgements.items()
+        if found.claim.shows == shows and found.outcome == "not_applicable"
+    ]
+    symptoms = [found for _, found in untested if found.claim.shows == "symptom"]
+    if "mechanism" in shown and all(found.lacks_hardware for found in symptoms):
+        return "mechanism_only", f"the symptom {symptoms[0].note}"
+    name, found = min(untested, key=lambda item: item[1].lacks_hardware)  # what the user can change
+    return "inconclusive", f"{name}: {found.note}"
 
 
 def _was_busy(data: CellData) -> bool:

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from pitfalls.probes.base import Probe
 
-_READS = frozenset(
+HOST_READS = frozenset(
     {"item", "tolist", "cpu", "is_nonzero", "equal", "allclose"}
     | {f"__{name}__" for name in ("bool", "float", "int", "index", "repr", "format")}
 )
@@ -29,7 +29,7 @@ def calling_frame(frame: FrameType) -> FrameType:
 
 
 def is_host_read(func: Callable[..., Any], args: tuple[Any, ...], caller: FrameType) -> bool:
-    if getattr(func, "__name__", "") not in _READS or not args or not torch.is_tensor(args[0]):
+    if getattr(func, "__name__", "") not in HOST_READS or not args or not torch.is_tensor(args[0]):
         return False
     # torch and torchvision read tensors that stay on the host in any run, such as Adam's step.
     return not (args[0].is_cpu and caller.f_code.co_filename.startswith(_TORCH_FOLDER))

@@ -16,6 +16,8 @@ _LAYOUTS = {
     torch.float64: (torch.int64, 52),
     torch.bfloat16: (torch.int16, 7),
 }
+# Small enough that the probe adds next to nothing to a trial under a memory budget.
+_CHUNK_VALUES = 2**16
 
 
 def count_subnormals(tensors: Iterable[torch.Tensor]) -> tuple[int, int]:
@@ -25,10 +27,12 @@ def count_subnormals(tensors: Iterable[torch.Tensor]) -> tuple[int, int]:
         if tensor.dtype in _LAYOUTS and tensor.layout == torch.strided:
             integer, fraction_bits = _LAYOUTS[tensor.dtype]
             # By bits, since with flushing on a comparison would read subnormals as zero.
-            magnitude = tensor.detach().view(integer) & torch.iinfo(integer).max
-            subnormal += int(
-                magnitude.count_nonzero() - (magnitude >> fraction_bits).count_nonzero()
-            )
+            for chunk in tensor.detach().reshape(-1).view(integer).split(_CHUNK_VALUES):
+                magnitude = chunk & torch.iinfo(integer).max
+                nonzero = int(magnitude.count_nonzero())
+                subnormal += nonzero - int(
+                    magnitude.bitwise_right_shift_(fraction_bits).count_nonzero()
+                )
             total += tensor.numel()
     return subnormal, total
 

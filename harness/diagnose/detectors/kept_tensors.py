@@ -1,0 +1,163 @@
+"""Tensors that pile up: `retained_graph`, `pinned_storage`, `growing_container`, `quadratic_copy`."""
+
+from collections.abc import Iterable
+
+from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.holders import Holder, per_step
+from pitfalls.units import format_quantity
+
+COSTLY_BYTES_PER_STEP = 64 * 1024
+PINNED_BYTES_PER_STEP = 16 * 1024
+PINNED_RATIO = 3
+_LEAST_RISES = 3
+# Shorter climbs are what gradient accumulation and small buffers look like.
+_LEAST_GRAPH_STEPS = 4
+_LEAST_STEPS = 8
+_SEVERITY = ("retained_graph", "pinned_storage", "quadratic_copy", "growing_container")
+
+
+def _size(size_bytes: float) -> str:
+    return format_quantity(size_bytes, "bytes")
+
+
+def is_suspect(holder: Holder) -> bool:
+    """Worth tracing."""
+    return len(holder.chain) >= 2 or holder.longest_climb()[0] >= 2
+
+
+def is_urgent(holder: Holder) -> bool:
+    """Worth slowing the script for: it has just grown, and by much."""
+    if 0 < len(holder.chain) < _LEAST_RISES + 1 and holder.chain_misses < 2:
+        return True
+    recent = [interval for interval in holder.intervals[-3:] if interval.change == "grew"]
+    costly = per_step(recent, lambda x: x.storage_bytes) >= PINNED_BYTES_PER_STEP
+    repeated = holder.longest_climb()[0] >= 2 or len(holder.intervals) == 1
+    return bool(recent) and repeated and (costly or holder.graph_count > 1)
+
+
+def _chained(holder: Holder) -> Finding | None:
+    if len(holder.chain) < _LEAST_RISES or sum(x.steps for x in holder.chain) < _LEAST_GRAPH_STEPS:
+        return None
+    rates = sorted(interval.live_bytes / max(1, interval.steps) for interval in holder.chain)
+    growth_bytes = max(0.0, rates[len(rates) // 2])
+    is_scalar = holder.visible_bytes <= 8 * holder.count
+    is_module_state = "." in holder.path
+    return Finding(
+        "retained_graph",
+        "loss_sum_tensor"
+        if is_scalar
+        else "ema_with_graph"
+        if is_module_state
+        else "retain_graph_state",
+        "Each step's value is computed from the last one's, so its graph spans all of those steps.",
+        f"the process's live memory grows by {_size(growth_bytes)} per step",
+        "Detach what is carried from step to step, with .detach() or .item(). "
+        "Then backward needs no retain_graph=True.",
+        bytes_per_step=growth_bytes,
+        slows_over_time=True,
+    )
+
+
+def _piled_up(holder: Holder) -> Finding | None:
+    rises, climb_steps = holder.longest_climb()
+    growth = holder.growth
+    has_graph = per_step(growth, lambda x: x.graph_count) > 0 and not holder.is_recopied
+    if rises < _LEAST_RISES or climb_steps < (_LEAST_GRAPH_STEPS if has_graph else _LEAST_STEPS):
+        return None
+    own = holder.own_intervals()
+    last_rise = max(index for index, interval in enumerate(own) if interval.change == "grew")
+    active = [x for x in own[: last_rise + 1] if x.change in ("grew", "flat")]
+    live_bytes = max(0.0, per_step(active, lambda x: x.live_bytes))
+    kept_bytes = per_step(active, lambda x: x.storage_bytes)
+    visible_bytes = per_step(active, lambda x: x.visible_bytes)
+    count = per_step(active, lambda x: x.count)
+    levels_off = holder.levels_off() and not holder.is_replayed
+    # Batches from loader workers are in shared memory, which only the resident size shows.
+    is_new_memory = (
+        max(live_bytes, per_step(active, lambda x: x.resident_bytes)) >= 0.3 * kept_bytes
+    )
+    until = (
+        ", until it levels off"
+        if levels_off
+        else ", until it is emptied"
+        if holder.was_emptied
+        else ""
+    )
+
+    if has_graph:
+        # A graph on every sample of a data set levels off too, after costing a whole epoch's worth.
+        brief = holder.is_capped or climb_steps < own[0].loop.steps / 6
+        return Finding(
+            "retained_graph",
+            "eval_without_no_grad" if not own[0].loop.is_training else "tree_lstm_graph",
+            "Tensors are kept with their autograd graphs, and so with all that those graphs saved.",
+            f"{count:.3g} more per step; the process's live memory grows by {_size(live_bytes)} per step{until}",
+            "Store .detach() or .item() instead, and run evaluation under torch.no_grad().",
+            bytes_per_step=live_bytes,
+            count=count,
+            is_note=levels_off and (brief or holder.turns_over),
+        )
+    if levels_off:
+        # Silent, but still the explanation for this much growth.
+        return Finding("bounded", None, "", "", "", bytes_per_step=kept_bytes, is_note=True)
+    if holder.is_recopied:
+        # Inputs of random length also grow a few times running, but not at every look.
+        falls = sum(interval.change == "emptied" for interval in holder.intervals)
+        if rises < 6 or falls > len(growth) / 3:
+            return None
+        return Finding(
+            "quadratic_copy",
+            "cat_in_loop",
+            "A growing tensor is rebuilt each step, which copies everything collected so far.",
+            f"{_size(holder.peak_bytes)} copied per step by now, {_size(kept_bytes)} more each step",
+            "Append the pieces to a list and join them once, or fill a tensor allocated beforehand.",
+            bytes_per_step=holder.peak_bytes,
+            is_note=holder.peak_bytes < COSTLY_BYTES_PER_STEP,
+            slows_over_time=True,
+        )
+    if not is_new_memory or kept_bytes <= 0:
+        return None
+    if kept_bytes >= PINNED_RATIO * visible_bytes:
+        return Finding(
+            "pinned_storage",
+            "slice_pins_storage",
+            "Small views are kept, and each keeps the whole of a much larger storage alive.",
+            f"{_size(kept_bytes)} per step, for {_size(visible_bytes)} in view{until}",
+            "Store a .clone() of the slice, or copy it into a tensor allocated beforehand.",
+            bytes_per_step=kept_bytes,
+            count=count,
+            is_note=kept_bytes < PINNED_BYTES_PER_STEP,
+        )
+    return Finding(
+        "growing_container",
+        "loader_cycle_cache" if holder.is_replayed else "convlstm_state_list",
+        "A container gains tensors or arrays step after step, and keeps the old ones.",
+        f"{_size(kept_bytes)} per step{until}",
+        "Restart the loader when it ends, instead of using itertools.cycle."
+        if holder.is_replayed
+        else "Replace the entries instead of adding to them, bound the container, or keep a summary.",
+        bytes_per_step=kept_bytes,
+        count=count,
+        is_note=kept_bytes < COSTLY_BYTES_PER_STEP,
+    )
+
+
+def findings(holders: Iterable[Holder]) -> list[Finding]:
+    found = []
+    for holder in holders:
+        for finding in filter(None, (_chained(holder), _piled_up(holder))):
+            finding.holder = holder.path
+            finding.location, finding.made_at = holder.stored_at, holder.made_at
+            found.append(finding)
+    # One line that stores a record of several tensors is one fault.
+    by_line: dict[object, Finding] = {}
+    for finding in sorted(found, key=_rank):
+        apart = finding.kind if finding.kind in ("quadratic_copy", "bounded") else None
+        by_line.setdefault((finding.location or finding.holder, apart), finding)
+    return list(by_line.values())
+
+
+def _rank(finding: Finding) -> tuple[bool, int, float]:
+    severity = _SEVERITY.index(finding.kind) if finding.kind in _SEVERITY else len(_SEVERITY)
+    weight = finding.count if finding.kind == "retained_graph" else finding.bytes_per_step
+    return finding.is_note, severity, -(weight or 0)

@@ -1,0 +1,20 @@
+import pytest
+from helpers import run_in_process
+from hypothesis import settings
+
+from pitfalls.run.pool import Workers
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def workers():
+    """One fork server for many tests, since each start imports torch."""
+    with Workers() as shared:
+        yield shared
+
+
+@pytest.fixture
+def run(workers, tmp_path):
+    return lambda *overrides: run_in_process(workers, tmp_path / "out", overrides)

@@ -1,0 +1,109 @@
+"""Generated from the case list. Nothing here asserts that one thing is faster than another."""
+
+import ast
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import ROOT
+
+from pitfalls.cases import sequential_state
+from pitfalls.cases._patch_attention import PatchAttention
+from pitfalls.catalogue.discovery import built_in_cases, with_any_tag
+from pitfalls.catalogue.metrics import Metric
+from pitfalls.catalogue.spec import SCALES
+from pitfalls.run.overrides import parse_overrides
+from pitfalls.run.plan import make_plan
+
+CASES = built_in_cases()
+FOUNDING = {
+    "attention_low_ram",
+    "attention_subnormals",
+    "item_sync",
+    "convlstm_state_list",
+    "tree_lstm_graph",
+    "sequential_state",
+}
+each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+
+
+def is_timed(claim):
+    return bool(claim.metric) and Metric.parse(claim.metric).column.endswith("_s")
+
+
+def test_the_founding_tag_selects_the_first_six():
+    assert {case.name for case in with_any_tag(CASES.values(), ["Founding"])} == FOUNDING
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_every_case_plans_at_every_scale(scale):
+    plan = make_plan(parse_overrides([f"scale={scale}"]))
+    assert {job.cell.case for job in plan.jobs} == set(CASES)
+
+
+@each_case
+def test_case_is_complete_and_uses_only_the_api(case):
+    assert case.spec.sources and case.spec.reported and len(case.spec.tags) >= 2
+    changed = [line for line in case.code.diff("fixed").splitlines() if line[:1] in "+-"]
+    assert len(changed) > 2, "more than the function's name must differ"
+    tree = ast.parse(case.module_path.read_text())
+    imported = [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    own = [name for name in imported if name.startswith("pitfalls")]
+    assert all(name == "pitfalls.api" or name.startswith("pitfalls.cases._") for name in own)
+
+
+def test_the_measuring_harness_names_no_case():
+    # diagnose refers users to cases, and calibration measures the founding ones.
+    folders = ("analysis", "catalogue", "probes", "report", "run", "store")
+    text = "".join(
+        path.read_text() for name in folders for path in (ROOT / "harness" / name).glob("*.py")
+    )
+    assert [name for name in CASES if name in text] == []
+
+
+@each_case
+def test_case_runs_and_its_untimed_claims_hold(case, run):
+    repeats = 2 if case.name == "attention_low_ram" else 3
+    for cell in run(f"case={case.name}", "scale=smoke", f"repeats={repeats}"):
+        assert cell.verdict != "error", cell.reason
+        untimed = {
+            name: found for name, found in cell.judgements.items() if not is_timed(found.claim)
+        }
+        assert [name for name, found in untimed.items() if found.outcome == "refuted"] == []
+        assert all(len(cell.data.trials(name, "time_s")) == repeats for name in cell.cell.variants)
+
+
+@each_case
+def test_the_fix_in_place_of_the_bug_is_not_reproduced(case, run, tmp_path):
+    (tmp_path / "mended.py").write_text(case.module_path.read_text() + "\nbuggy = fixed\n")
+    shutil.copy(case.yaml_path, tmp_path / "mended.yaml")
+    sizes = ["steps=30", "case.evidence_trials=2"] if case.name == "attention_subnormals" else []
+    repeats = 1 if sizes else 3
+    for cell in run(
+        f"case_dir={tmp_path}", "scale=smoke", f"repeats={repeats}", "variants=buggy,fixed", *sizes
+    ):
+        assert cell.verdict in ("not_reproduced", "inconclusive"), cell.reason
+        # The claims were put to the test, not waved through as inapplicable.
+        assert {"refuted", "inconclusive"} & {found.outcome for found in cell.judgements.values()}
+
+
+def test_the_attention_model_has_the_reported_size():
+    with torch.device("meta"):
+        model = PatchAttention(channels=32, attention_width=64, feed_forward=2048)
+    assert sum(parameter.numel() for parameter in model.parameters()) == 42_311_225
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_vectorising_keeps_every_gradient_value(seed):
+    torch.manual_seed(seed)
+    run = SimpleNamespace(batch_size=12, params=SimpleNamespace(time_steps=6), device="cpu")
+    model, _ = sequential_state.build(run)
+    with torch.no_grad():
+        model.start[0] = -0.5  # takes the branch for a negative value
+    slow, fast = (
+        torch.autograd.grad(model.loss(unroll(model)), list(model.parameters()))
+        for unroll in (sequential_state.unroll_by_scalar, sequential_state.unroll_by_vector)
+    )
+    torch.testing.assert_close(slow, fast)
+    assert all(gradient.abs().sum() > 0 for gradient in fast)
