@@ -8,6 +8,7 @@ import pytest
 import torch
 from plain_run import PlainRun, variant_of
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils.data import DataLoader
 
 from pitfalls.catalogue.discovery import built_in_cases
@@ -49,7 +50,7 @@ def batches_without_workers(loader):
 def fake_cuda():
     """What needs real values or a real driver is replaced."""
     with (
-        FakeTensorMode(allow_non_fake_inputs=True),
+        FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()),
         mock.patch.multiple(
             FakeTensor,
             backward=lambda *_, **__: None,
@@ -60,6 +61,7 @@ def fake_cuda():
         ),
         mock.patch.object(torch.nn.Module, "_apply", move_module),
         mock.patch.object(DataLoader, "__iter__", batches_without_workers),
+        mock.patch.object(torch.nn.GRUCell, "forward", lambda cell, x, h: x + h * cell.bias_hh[0]),
         mock.patch.object(torch, "compile", lambda model, **_: model),
         mock.patch.object(torch, "set_flush_denormal"),
         mock.patch.object(torch.autograd, "set_detect_anomaly"),

@@ -128,7 +128,7 @@ def _describe_failure(request: TrialRequest, error: BaseException) -> dict[str, 
     return {"status": "oom" if exhausted else "crashed", "cause": cause}
 
 
-def _write_to_spool(descriptor: int, step: int | None, values: Mapping[str, Any]) -> None:
+def write_to_spool(descriptor: int, step: int | None, values: Mapping[str, Any]) -> None:
     line = json.dumps([step, values]).encode() + b"\n"
     with suppress(OSError):
         if os.write(descriptor, line) == len(line):
@@ -142,7 +142,7 @@ def work(order: Order, spool_descriptor: int) -> NoReturn:
         faulthandler.enable()
         with suppress(OSError):  # if the kernel must kill something, let it be this process
             Path("/proc/self/oom_score_adj").write_text("1000")
-        emit = partial(_write_to_spool, spool_descriptor)
+        emit = partial(write_to_spool, spool_descriptor)
         if order.trial is None:
             emit(None, describe_environment(order.device))
         else:

@@ -1,0 +1,74 @@
+"""What the harness itself costs."""
+
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+from pitfalls.analysis import stats
+from pitfalls.calibration.accuracy import PROCESSES, TIMERS, percent_change
+from pitfalls.calibration.common import SUBJECTS, Check, timed_python, timed_run
+from pitfalls.store.schema import Trial
+from pitfalls.units import format_quantity
+
+
+def _own_code_s(trial: Trial) -> float:
+    """Set-up and steps, without the probes between them. A failed step has no time of its own."""
+    if trial.status != "ok":
+        return trial.case_s or 0
+    return (trial.setup_s or 0) + sum(time_s or 0 for time_s in trial.steps["wall_s"])
+
+
+def overhead(scratch: Path) -> Iterator[Check]:
+    founding = timed_run(scratch / "founding", "tag=founding")
+    trials = [trial for result in founding.run.stored.results.values() for trial in result.trials]
+    starts_s = [trial.startup_s for trial in trials if trial.startup_s is not None]
+    measured = f"median {statistics.median(starts_s):.3f} s, slowest {max(starts_s):.3f} s"
+    yield Check(
+        f"Start of a trial, over {len(starts_s)} trials", measured, "0.2 s", max(starts_s) <= 0.2
+    )
+    wall_s = founding.wall_s
+    yield Check("The founding cases' whole run", f"{wall_s:.0f} s", "300 s", wall_s <= 300)
+    outside_s = wall_s - sum(map(_own_code_s, trials))
+    what = "Of that, outside the cases' own code, imports and report included"
+    yield Check(what, f"{outside_s:.1f} s", "35 s", outside_s <= 35)
+    _, report_s = timed_python("-m", "pitfalls", "report", str(scratch / "founding"))
+    yield Check("`pitfalls report` on that run", f"{report_s:.1f} s", "10 s", report_s <= 10)
+
+
+def scaling(scratch: Path) -> Iterator[Check]:
+    """Counted above the smallest run, since imports would make anything look better than linear."""
+    common = (SUBJECTS, "case=planted_leak", "variants=fixed", "repeats=1")
+    base = timed_run(scratch / "base", *common)
+    for name, override, count in (("steps", "steps={}", 20_000), ("cells", "seed=range(0,{})", 25)):
+        small, large = (
+            timed_run(scratch / f"{name}{n}", *common, override.format(n))
+            for n in (count, 10 * count)
+        )
+        times_s = [run.wall_s - base.wall_s for run in (small, large)]
+        peaks = [run.parent_peak_bytes - base.parent_peak_bytes for run in (small, large)]
+        what = f"at {count:,} and {10 * count:,} {name}"
+        measured = " and ".join(f"{time_s:.1f} s" for time_s in times_s)
+        target = "10×, with room for noise: 13×"
+        yield Check(f"Added time {what}", measured, target, times_s[1] <= 13 * times_s[0])
+        measured = " and ".join(format_quantity(peak, "bytes") for peak in peaks)
+        yield Check(f"Added memory {what}", measured, target, peaks[1] <= 13 * peaks[0])
+
+
+def diagnose(scratch: Path) -> Iterator[Check]:
+    plain, watched = [], []
+    for _ in range(PROCESSES):
+        plain.append(timed_python(*TIMERS, "loop"))
+        watched.append(timed_python("-m", "pitfalls", "diagnose", *TIMERS, "loop"))
+    step_s = statistics.fmean(float(text.split()[0]) for text, _ in plain)
+    slowdown = stats.ratio(
+        *([float(text.split()[1]) for text, _ in runs] for runs in (watched, plain))
+    )
+    assert slowdown is not None
+    what = (
+        f"Slowdown of a healthy loop under `diagnose`, 200 steps of {format_quantity(step_s, 's')}"
+    )
+    yield Check(what, percent_change(slowdown), "10%", slowdown.within(at_most=1.1) is True)
+    walls_s = [statistics.median(wall_s for _, wall_s in runs) for runs in (plain, watched)]
+    yield Check(
+        "That whole process, without and with `diagnose`", "{:.1f} s and {:.1f} s".format(*walls_s)
+    )

@@ -1,0 +1,1 @@
+"""Loops whose true time and memory are known."""
