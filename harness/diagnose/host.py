@@ -114,8 +114,8 @@ def _print_traceback(error: BaseException) -> None:
     sys.excepthook(type(error), error.with_traceback(trimmed), trimmed)
 
 
-def main() -> int:
-    snapshot_path, step_limit, mode, *argv = sys.argv[1:]
+def main(arguments: list[str]) -> int:
+    snapshot_path, step_limit, mode, *argv = arguments
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     sys.argv = argv
@@ -128,7 +128,10 @@ def main() -> int:
     locations.count_as_users(target)
     host = _Host(snapshot_path, int(step_limit))
     host.time_collections()
-    sys.meta_path.insert(0, _AfterTorchImport(host.watch))
+    if "torch" in sys.modules:  # as when sitecustomize imports it
+        host.watch()
+    else:
+        sys.meta_path.insert(0, _AfterTorchImport(host.watch))
 
     ending, exit_code = "finished", 0
     try:
@@ -160,4 +163,4 @@ def main() -> int:
 
 if __name__ == "__main__":
     _keep_alive = sys.modules["__main__"]  # the script is about to take this name
-    raise SystemExit(main())
+    raise SystemExit(main(sys.argv[1:]))

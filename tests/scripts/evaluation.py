@@ -1,0 +1,29 @@
+"""Evaluation only, through a method that is not `__call__`, into a class attribute."""
+
+import torch
+from torch import nn
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Linear(64, 512)
+        self.second = nn.Linear(512, 512)
+
+    def encode(self, inputs):
+        return self.second(self.first(inputs).relu())
+
+
+class Store:
+    arrays = []
+
+
+@torch.inference_mode()
+def main():
+    encoder = Encoder().eval()
+    for _ in range(30):
+        features = encoder.encode(torch.randn(64, 64))
+        Store.arrays.append(features.numpy())  # <growing_container Store.arrays[*]
+
+
+main()

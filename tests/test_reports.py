@@ -1,0 +1,246 @@
+import itertools
+import json
+import shutil
+
+import pytest
+from helpers import FORMAT_1_RUN, ROOT, made_up_cell, read_csv, store
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
+from playwright.sync_api import sync_playwright
+
+from pitfalls.cli import main
+from pitfalls.report import docs, style
+from pitfalls.report.build import load_runs
+from pitfalls.report.figures import plan_figures
+from pitfalls.report.markup import markdown_text
+
+SLOW, FAST = [3.0, 3.1, 2.9], [1.0, 1.02, 0.98]
+HOSTILE = "<script>alert(1)</script> $x_ 50% | [a](b)"
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(FORMAT_1_RUN, tmp_path / "run")
+
+
+def demo(path, buggy=SLOW, fixed=FAST, sha256="0", **options):
+    return str(store(path, [made_up_cell({"buggy": buggy, "fixed": fixed}, **options)], sha256))
+
+
+def test_format_1_opens_whole_and_gives_the_same_bytes_twice(stored, tmp_path):
+    for name in "ab":
+        assert main(["report", str(stored), "--out", str(tmp_path / name), "--pdf"]) == 0
+    files = [path.relative_to(tmp_path / "a") for path in (tmp_path / "a").rglob("*.*")]
+    assert {path.suffix for path in files} == {".csv", ".md", ".html", ".svg", ".png", ".pdf"}
+    assert all(
+        (tmp_path / "a" / x).read_bytes() == (tmp_path / "b" / x).read_bytes() for x in files
+    )
+    assert docs.broken_links(tmp_path / "a/report.md") == []
+    for now, then in zip(
+        read_csv(tmp_path / "a/summary.csv"), read_csv(stored / "summary.csv"), strict=True
+    ):
+        for key in ("cell", "variant", "status", "verdict"):
+            assert now[key] == then[key]
+        for key in ("step_time_s", "peak_memory_bytes", "memory_growth_bytes_per_step"):
+            assert float(now[key] or "nan") == pytest.approx(float(then[key] or "nan"), nan_ok=True)
+    raw = [
+        trial for path in stored.glob("cells/*") for trial in json.loads(path.read_text())["trials"]
+    ]
+    assert len(read_csv(tmp_path / "a/steps.csv")) == sum(
+        len(x["steps"].get("wall_s", [])) for x in raw
+    )
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda text: text[:200], "is damaged"),
+        (lambda text: "[]", "format_version"),
+        (lambda text: text.replace('"format_version":1', '"format_version":2'), "newer format"),
+        (lambda text: text.replace('"device"', '"devise"'), "devise"),
+    ],
+)
+@pytest.mark.parametrize("pattern", ["run.json", "cells/*"])
+def test_a_damaged_or_newer_file_is_named(damage, words, pattern, stored, capsys):
+    path = next(stored.glob(pattern))
+    path.write_text(damage(path.read_text()))
+    assert main(["report", str(stored)]) == 2
+    message = capsys.readouterr().err
+    assert path.name in message and words in message
+
+
+def test_a_partial_run_names_what_is_missing(tmp_path, capsys):
+    run = demo(tmp_path / "run")
+    (tmp_path / "run/cells/demo-cpu-1.json").unlink()
+    assert main(["report", run]) == 0
+    assert "cells/demo-cpu-1.json is missing" in capsys.readouterr().out
+
+
+def test_runs_stand_side_by_side_and_are_never_pooled(tmp_path):
+    runs = [demo(tmp_path / "laptop"), demo(tmp_path / "server", buggy=[30.0] * 3, device="cuda")]
+    assert main(["report", *runs, "--out", str(tmp_path / "both")]) == 0
+    rows = [row for row in read_csv(tmp_path / "both/summary.csv") if row["variant"] == "buggy"]
+    assert {row["run"]: round(float(row["step_time_s"])) for row in rows} == {
+        "laptop": 3,
+        "server": 30,
+    }
+    assert docs.broken_links(tmp_path / "both/report.md") == []
+
+
+@pytest.mark.parametrize(
+    ("change", "exit_code", "words"),
+    [
+        ({"torch": "3.0"}, 0, "| torch | 2.0 | 3.0 |"),
+        ({"buggy": [6.0, 6.1, 5.9]}, 1, "3 s | 6 s | regression"),
+        ({"buggy": [3.1, 3.2, 3.15]}, 0, "0 regressions"),
+        ({"buggy": [3.0, 9.0, 30.0]}, 0, "0 regressions"),
+        ({"fixed": [0.5, 0.51, 0.49]}, 0, "improvement"),
+        ({"buggy": FAST}, 1, "reproduced | not_reproduced"),
+        ({"buggy": [6.0, 6.1, 5.9], "sha256": "1"}, 0, "source changed"),
+        ({"buggy": [6.0, 6.1, 5.9], "steps": 7}, 0, "other steps"),
+    ],
+)
+def test_compare(change, exit_code, words, tmp_path, capsys):
+    assert main(["compare", demo(tmp_path / "old"), demo(tmp_path / "new", **change)]) == exit_code
+    assert words in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(
+    ("text_format", "parts"),
+    [
+        ("md", ["![Plot of", r"\<b\> 5%"]),
+        ("rst", [".. figure::", ":alt:"]),
+        ("latex", [r"\caption{", r"5\%", r"batch\_size"]),
+    ],
+)
+def test_cite(text_format, parts, tmp_path, capsys):
+    run = demo(tmp_path / "run", headline={"metric": "step_time_s", "title": "<b> 5% {buggy}"})
+    assert main(["cite", run, "demo", "--format", text_format]) == 0
+    snippet = capsys.readouterr().out
+    for part in (
+        *parts,
+        "3 s",
+        "Test CPU",
+        "torch 2.0",
+        "pitfalls run case=demo",
+        "plots/demo.png",
+    ):
+        assert part in snippet
+    assert (tmp_path / "run/plots/demo.png").is_file()
+
+
+@given(
+    st.text("ab1 .*_[]()<>&;#|\\!~$-+", min_size=1)
+    .map(lambda text: " ".join(text.split()))
+    .filter(bool)
+)
+def test_text_stays_text_in_markdown(text):
+    (inline,) = MarkdownIt().parseInline(markdown_text(text))
+    assert [(token.type, token.content) for token in inline.children] == [("text", text)]
+
+
+def test_text_stays_text_in_csv(tmp_path):
+    main(["report", demo(tmp_path / "run", swept={"case.params.name": "=1+1"})])
+    assert read_csv(tmp_path / "run/summary.csv")[0]["case.params.name"] == "'=1+1"
+
+
+def collisions(plan):
+    with style.house_style():
+        figure = plan.draw()
+        renderer = FigureCanvasAgg(figure).get_renderer()
+        drawn, draw = [], Text.draw
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Text, "draw", lambda text, r: (drawn.append(text), draw(text, r)))
+            figure.draw(renderer)
+        boxes = [
+            (x.get_text(), x.get_window_extent(renderer).padded(-1))
+            for x in drawn
+            if x.get_text() and x.get_visible()
+        ]
+    assert len(boxes) > 4
+    page = figure.bbox
+    cut_off = [
+        text for text, box in boxes if not (page.contains(*box.p0) and page.contains(*box.p1))
+    ]
+    return cut_off + [
+        (a, b) for (a, one), (b, other) in itertools.combinations(boxes, 2) if one.overlaps(other)
+    ]
+
+
+def test_no_labels_overlap_in_a_sweep_of_fifty(tmp_path):
+    cells = [
+        made_up_cell(
+            {"buggy": [size * x for x in SLOW], "fixed": FAST, "a": SLOW, "b": FAST},
+            batch_size=size,
+            device=device,
+            title="Long title " * 12,
+        )
+        for device in ("cpu", "cuda")
+        for size in range(1000, 26_000, 1000)
+    ]
+    cells += [
+        made_up_cell(
+            {"buggy": SLOW, "fixed": FAST},
+            case="names",
+            swept={"case.params.x": f"{n} rather long name"},
+        )
+        for n in range(12)
+    ]
+    (run,) = load_runs([store(tmp_path / "run", cells)])
+    plans = plan_figures(run.cells)
+    assert {"demo-main-by-batch_size", "names-main-by-params_x", "demo-main-cuda-phases"} <= {
+        plan.name for plan in plans
+    }
+    assert [(plan.name, found) for plan in plans if (found := collisions(plan))] == []
+
+
+def test_no_labels_overlap_in_the_reference_run():
+    (run,) = load_runs([ROOT / "results/reference"])
+    assert [
+        (plan.name, found) for plan in plan_figures(run.cells) if (found := collisions(plan))
+    ] == []
+
+
+def test_the_page_in_a_browser(stored, tmp_path):
+    browser_path = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if browser_path is None:
+        pytest.skip("needs Chromium or Chrome on PATH")
+    hostile = demo(tmp_path / "hostile", title=HOSTILE, symptom=HOSTILE)
+    main(["report", str(stored), hostile, "--out", str(tmp_path / "out")])
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser_path).new_page()
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        for width_px in (360, 1280):
+            page.set_viewport_size({"width": width_px, "height": 700})
+            page.goto((tmp_path / "out/report.html").as_uri())
+            assert page.evaluate("document.documentElement.scrollWidth") <= width_px
+        assert (
+            page.evaluate("[...document.images].map(i => i.naturalWidth > 0 && !!i.alt)")
+            == [True] * page.locator("img").count()
+            != []
+        )
+        assert page.locator("script").count() == 0 and HOSTILE in page.inner_text("#demo h2")
+        page.click("table a >> nth=0")
+        assert page.evaluate("scrollY") > 0
+    assert [
+        url for url in requests if not url.startswith("data:") and "report.html" not in url
+    ] == []
+
+
+def test_the_docs_check_sees_a_stale_page_and_a_broken_link(tmp_path):
+    for name in ("docs", "results/reference"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("README.md", "results/calibration.json"):
+        shutil.copy(ROOT / name, tmp_path / name)
+    with (tmp_path / "docs/cases/item_sync.md").open("a") as page:
+        page.write("[gone](../method.md#no-such-heading)")
+    assert {
+        "docs/cases/item_sync.md is stale: run `make docs`",
+        "docs/cases/item_sync.md has a broken link: ../method.md#no-such-heading",
+    } <= set(docs.problems(tmp_path))

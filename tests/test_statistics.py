@@ -1,0 +1,60 @@
+import math
+
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pitfalls.analysis import stats
+from pitfalls.units import format_quantity, parse_size_bytes
+
+samples = st.lists(st.integers(1, 10**6).map(float), min_size=2, max_size=8, unique=True)
+
+
+@given(samples, samples)
+def test_a_difference_has_welchs_interval(first, second):
+    expected = scipy.stats.ttest_ind(first, second, equal_var=False).confidence_interval()
+    found = stats.difference(first, second)
+    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-3)
+
+
+@given(samples, samples)
+def test_a_ratio_inverts(first, second):
+    forward, backward = stats.ratio(first, second), stats.ratio(second, first)
+    assert forward.low <= forward.value <= forward.high
+    assert forward.value * backward.value == pytest.approx(1)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_intervals_cover_the_true_ratio_about_95_times_in_100(signed):
+    generator = np.random.default_rng(0)
+    draws = (generator.normal([[30], [10]], 1, (2, 5)).tolist() for _ in range(1000))
+    covered = sum(stats.ratio(*draw, signed=signed).within(3, 3) is not False for draw in draws)
+    assert 925 <= covered <= 980
+
+
+def test_a_ratio_over_nothing_is_unknown():
+    assert stats.ratio([5, 6], [0, 0]) is None
+    assert stats.ratio([5, 6, 7], [-1, 2, 1]) is None
+
+
+@given(st.integers(-(10**6), 10**6), st.integers(12, 200), st.integers(0, 11))
+def test_the_slope_ignores_an_outlier(slope, count, position):
+    values = slope * np.arange(count, dtype=float)
+    values[position] += 1e12
+    assert stats.robust_slope(values) == pytest.approx(slope)
+
+
+@pytest.mark.parametrize(
+    ("text", "size_bytes"),
+    [("2GB", 2 * 10**9), ("2g", 2**31), ("2GiB", 2**31), ("512MiB", 2**29), ("1.5 gib", 3 * 2**29)],
+)
+def test_sizes(text, size_bytes):
+    assert parse_size_bytes(text) == size_bytes
+
+
+@given(st.integers(1, 2**39))
+def test_a_formatted_size_reads_back(size_bytes):
+    text = format_quantity(size_bytes, "bytes").replace(",", "")
+    assert math.isclose(parse_size_bytes(text), size_bytes, rel_tol=0.006)

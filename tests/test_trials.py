@@ -1,0 +1,137 @@
+"""Real workers: what they measure, and how they fail."""
+
+import psutil
+import pytest
+import torch
+from helpers import run_in_process, write_case
+
+from pitfalls.catalogue.metrics import MEMORY_GROWTH, PEAK_MEMORY
+from pitfalls.run.cell import trial_order
+from pitfalls.run.pool import Workers
+
+MIB = 2**20
+LEAK = "kept.append(torch.ones(8 * 2**20, dtype=torch.uint8))"
+gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def test_growth_and_the_peak_inside_a_step(run, tmp_path):
+    spike = "torch.ones(64 * 2**20, dtype=torch.uint8) if step == 3 else None"
+    (cell,) = run(
+        write_case(tmp_path / "cases", variants={"buggy": LEAK, "fixed": spike}), "repeats=1"
+    )
+    assert cell.data.sample("buggy", MEMORY_GROWTH) == pytest.approx([8 * MIB], rel=0.01)
+    assert abs(cell.data.sample("fixed", MEMORY_GROWTH)[0]) < 4096
+    assert cell.data.sample("fixed", PEAK_MEMORY) == pytest.approx([64 * MIB], rel=0.05)
+    assert cell.data.trials("fixed")[0].steps["peak_resident_bytes"][4] < 8 * MIB
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "cause", "logged"),
+    [
+        ("ctypes.string_at(0)", "crashed", "SIGSEGV", "own.py"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "crashed", "SIGKILL", "SIGKILL"),
+        ("raise ValueError('oops')", "crashed", "own.py, line 7: ValueError: oops", "Traceback"),
+        ("raise SystemExit(0)", "crashed", "SystemExit", "Traceback"),
+        ("ctypes.PyDLL(None).sleep(100)", "timeout", "timeout=3", "own.py"),  # holds the GIL
+        ("torch.empty(2**50)", "oom", "allocate", "Traceback"),
+    ],
+)
+def test_a_fault_keeps_its_cause_log_and_steps(fault, status, cause, logged, run, tmp_path):
+    cases = write_case(
+        tmp_path / "cases", variants={"buggy": f"if step == 3: {fault}", "fixed": "pass"}
+    )
+    (cell,) = run(cases, "repeats=1", "timeout=3")
+    (trial,) = cell.data.trials("buggy")
+    assert (trial.status, trial.step_count) == (status, 3)
+    log = (tmp_path / "out" / trial.log).read_text()
+    assert cause in trial.cause and logged in log and str(tmp_path) not in log
+    assert cell.data.trials("fixed")[0].status == "ok"
+    assert (cell.verdict == "error") == (status != "oom")
+
+
+@pytest.mark.parametrize("threads", [1, 16])
+def test_a_budget_ends_a_leak_whatever_the_thread_count(threads, run, tmp_path):
+    cases = write_case(tmp_path / "cases", variants={"buggy": LEAK, "fixed": "torch.ones(2**20)"})
+    (cell,) = run(cases, "repeats=1", "steps=50", "memory_limit=84MiB", f"threads={threads}")
+    assert [trial.status for name in ("buggy", "fixed") for trial in cell.data.trials(name)] == [
+        "oom",
+        "ok",
+    ]
+    assert 9 <= cell.data.trials("buggy")[0].step_count <= 10
+
+
+def test_the_guard_ends_a_leak_with_no_budget(run, tmp_path):
+    share = 400 * MIB / psutil.virtual_memory().available
+    cases = write_case(tmp_path / "cases", variants={"buggy": LEAK, "fixed": "pass"})
+    (cell,) = run(cases, "repeats=1", "steps=200", "variants=buggy", f"memory_guard={share}")
+    assert cell.data.trials("buggy")[0].status == "oom"
+
+
+def test_a_killed_fork_server_costs_one_trial(tmp_path):
+    variants = {"buggy": "os.kill(os.getppid(), 9); time.sleep(60)", "fixed": "pass"}
+    with Workers() as own:
+        (cell,) = run_in_process(
+            own, tmp_path / "out", [write_case(tmp_path / "cases", variants=variants), "repeats=1"]
+        )
+    assert {trial.variant: trial.status for trial in cell.data.result.trials} == {
+        "buggy": "crashed",
+        "fixed": "ok",
+    }
+
+
+def test_without_fork_each_worker_starts_afresh(tmp_path):
+    cases = write_case(tmp_path / "cases", variants={"buggy": LEAK, "fixed": "pass"})
+    with Workers(forks=False) as own:
+        (cell,) = run_in_process(own, tmp_path / "out", [cases, "repeats=1", "variants=buggy"])
+    assert cell.data.sample("buggy", MEMORY_GROWTH) == pytest.approx([8 * MIB], rel=0.01)
+
+
+def test_each_trial_is_its_own_process_and_variants_take_turns(run, tmp_path):
+    body = "run.record('pid', os.getpid())"
+    (cell,) = run(write_case(tmp_path / "cases", variants={"buggy": body, "fixed": body}))
+    trials = cell.data.result.trials
+    assert len({trial.steps["pid"][0] for trial in trials}) == 10
+    assert [trial.repeat for trial in trials] == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+    assert [trial.key for trial in trials] == trial_order(cell.cell)
+
+
+def test_an_absent_device_is_skipped_never_replaced(run, tmp_path):
+    cases = write_case(tmp_path / "cases", variants={"buggy": "pass", "fixed": "pass"})
+    absent, automatic = run(cases, "device=CUDA:99,Auto", "repeats=1")
+    assert (absent.verdict, absent.has_trials) == ("skipped", False) and "cuda:99" in absent.reason
+    assert automatic.has_trials and automatic.data.device != "auto"
+
+
+@gpu
+@pytest.mark.gpu
+def test_cuda_records_event_times_and_device_memory(run):
+    (cell,) = run("case=convlstm_state_list", "device=cuda", "scale=smoke", "repeats=2")
+    assert cell.judgements["matches_formula"].outcome == "holds"
+    steps = cell.data.trials("buggy")[0].steps
+    for column in (
+        "device_s",
+        "forward.device_s",
+        "device_reserved_bytes",
+        "device_peak_bytes",
+        "loss",
+    ):
+        assert all(value > 0 for value in steps[column])
+
+
+@gpu
+@pytest.mark.gpu
+def test_cuda_budget(run, tmp_path):
+    leak = "kept.append(torch.ones(2**26, dtype=torch.uint8, device=run.device))"
+    cases = write_case(tmp_path / "cases", variants={"buggy": leak, "fixed": "pass"})
+    (cell,) = run(cases, "device=cuda", "memory_limit=200MiB", "repeats=1")
+    assert (cell.data.trials("buggy")[0].status, cell.data.trials("buggy")[0].step_count) == (
+        "oom",
+        3,
+    )
+
+
+@gpu
+@pytest.mark.gpu
+def test_every_case_runs_on_cuda(run):
+    cells = run("device=cuda", "scale=smoke", "repeats=1")
+    assert [cell.reason for cell in cells if cell.verdict in ("error", "skipped")] == []

@@ -1,0 +1,159 @@
+"""Commands and files as users write them, rightly and wrongly."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import FORMAT_1_RUN
+
+from pitfalls.cli import main
+from pitfalls.run.overrides import parse_overrides
+from pitfalls.run.plan import make_plan
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def cells(*overrides):
+    return [job.cell for job in make_plan(parse_overrides(list(overrides))).jobs]
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("case=item_snyc", "Did you mean 'item_sync'"),
+        ("case=founding", "tag=founding"),
+        ("case=glob(zz*)", "matches no case"),
+        ("batchsize=4", "Did you mean 'batch_size'"),
+        ("case.params.cifar_dir=x", "Did you mean 'case.params.cifar10_dir'"),
+        ("scale=huge", "'smoke', 'quick' or 'full'"),
+        ("variants=bugy", "buggy, fixed, data_only"),
+        ("workload=rnn", "cnn, resnet"),
+        ("tag=fonding", "Did you mean 'founding'"),
+        ("batch_size=0", "batch_size"),
+        ("batch_size=8,abc", "'abc'"),
+        ("batch_size=", "batch_size"),
+        ("batch_size=range(1,99999999)", "10,000"),
+        ("device=tpu", "cpu, cuda, cuda:N, mps, auto"),
+        ("repeats=-1", "repeats"),
+        ("memory_limit=lots", "2GiB"),
+        ("memory_limit=512", "Give a unit"),
+        ("out=/dev/null/out", "cannot write"),
+        ("hydra/launcher=nope", "hydra/launcher/nope"),
+        ("item_sync", "key=value"),
+        ("seed=(", "cannot read"),
+    ],
+)
+def test_bad_usage_is_refused_in_a_line_before_any_trial(override, words, tmp_path, capsys):
+    assert main(["run", "case=item_sync", override]) == 2
+    message = capsys.readouterr().err
+    assert words in message and message.count("\n") == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_any_key_sweeps_into_cells_of_their_own():
+    swept = cells(
+        "case=convlstm_state_list",
+        "case.params.frame_px=8,16",
+        "threads=1,2",
+        "batch_size=2,2,3",
+        "device=cpu,CPU",
+    )
+    assert len({cell.id for cell in swept}) == len(swept) == 8
+    assert {(cell.spec.params["frame_px"], cell.threads) for cell in swept} == {
+        (8, 1),
+        (8, 2),
+        (16, 1),
+        (16, 2),
+    }
+
+
+def test_defaults_and_selection():
+    assert [(x.workload, x.batch_size) for x in cells("case=item_sync", "batch_factor=1,2")] == [
+        ("cnn", 16),
+        ("cnn", 32),
+        ("resnet", 16),
+        ("resnet", 32),
+    ]
+    (cell,) = cells("case=item_sync", "workload=main", "variants=fixed,buggy")
+    assert (cell.workload, cell.variants) == ("cnn", ["buggy", "fixed"])
+    assert {cell.case for cell in cells("tag=host-sync")} == {"item_sync", "mask_sync"}
+    assert [
+        cell.memory_limit_bytes for cell in cells("case=attention_low_ram", "memory_limit=1g")
+    ] == [2**30] * 2
+
+
+def test_list_show_and_cfg(capsys):
+    assert main(["list", "--json", "--tag", "founding"]) == 0
+    assert len([entry["name"] for entry in json.loads(capsys.readouterr().out)]) == 6
+    assert main(["show", "convlstm_state_list"]) == 0
+    assert "+        model.states = model.zero_states(clip)" in capsys.readouterr().out
+    assert main(["run", "case=item_sync", "--cfg", "job"]) == 0
+    assert "cifar10_dir" in capsys.readouterr().out
+
+
+def test_commands_that_read_results_never_import_torch():
+    run = str(FORMAT_1_RUN)
+    commands = [
+        ["list"],
+        ["show", "item_sync"],
+        ["report", run, "--out", "out"],
+        ["compare", run, run],
+        ["cite", run + "/../format_1", "nothing"],
+    ]
+    code = f"import sys; from pitfalls.cli import main; print([main(c) for c in {commands}], 'torch' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1] == "[0, 0, 0, 0, 2] False"
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "words"),
+    [
+        ("mine.yaml", "metric: memory_growth_bytes_per_step\n    of: buggy", "metric: memory_growth", "Did you mean 'memory_growth_bytes_per_step'"),
+        ("mine.yaml", "same: [loss]", "same: [los]", "Did you mean 'loss'"),
+        ("mine.yaml", "same: [loss]", "same: [host_reads]\nprobes: []", "add 'host_reads' to probes"),
+        ("mine.yaml", "over: buggy", "over: bugy", "Did you mean 'buggy'"),
+        ("mine.yaml", "at_most:", "at_mots:", "at_mots: unknown key"),
+        ("mine.yaml", "* width", "* widht", "Did you mean 'width'"),
+        ("mine.yaml", "{fixed}", "{fixd}", "Did you mean 'fixed'"),
+        ("mine.yaml", "  fix_is_flat:", "  leaks:", "appears twice"),
+        ("mine.yaml", "  width", "\twidth", "line 9: invalid YAML"),
+        ("mine.py", "def fixed(run: Run) -> Steps:", "def fixed(run: Run)", "line 25: syntax error"),
+        ("mine.py", "def fixed", "def mended", "no function 'fixed'"),
+        ("mine.py", "yield loss", "pass", "'buggy' never yields"),
+    ],
+)  # fmt: skip
+def test_a_mistake_in_an_own_case_names_the_file_and_cause(file, old, new, words, tmp_path, capsys):
+    main(["new", "mine"])
+    path = tmp_path / file
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    assert main(["run", "case_dir=.", "case=mine"]) == 2
+    message = capsys.readouterr().err
+    assert file in message and words in message and message.count("\n") == 1
+
+
+def test_a_name_clash_is_refused_and_nothing_is_overwritten(tmp_path, capsys):
+    (tmp_path / "train.py").write_text("mine")
+    assert [main(["new", name]) for name in ("train", "item_sync", "../up", "null")] == [2] * 4
+    assert (tmp_path / "train.py").read_text() == "mine"
+    (tmp_path / "Item_Sync.yaml").touch()
+    assert main(["run", "case_dir=."]) == 2
+    assert "Item_Sync.yaml: the name 'Item_Sync' clashes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_saved_on_windows_read_the_same(encoding, tmp_path):
+    main(["new", "mine"])
+    module, config = tmp_path / "mine.py", tmp_path / "mine.yaml"
+    config.write_text(config.read_text().replace("every step.", "${HOME} ×2."), encoding="utf-8")
+    clean = make_plan(parse_overrides(["case_dir=."])).manifest
+    module.write_text(module.read_text(), encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "mine.YML").write_text(config.read_text("utf-8"), encoding=encoding, newline="\r\n")
+    config.unlink()
+    saved = make_plan(parse_overrides(["case_dir=."])).manifest
+    assert (saved.cells, saved.sources) == (clean.cells, clean.sources)
+    assert saved.cells[0].spec.symptom.endswith("${HOME} ×2.")
