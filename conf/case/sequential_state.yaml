@@ -20,7 +20,7 @@ sources:
   - title: "A PyTorch user's question on a sequential model whose second backward takes hours"
 
 batch_size: {smoke: 60, quick: 100, full: 400}
-steps: 3
+steps: 4 # three after the warm-up, so that one stall cannot move the median
 warmup_steps: 1
 params:
   time_steps: {smoke: 5, quick: 8, full: 10}
