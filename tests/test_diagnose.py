@@ -17,7 +17,7 @@ FAULTY = sorted(path for path in SCRIPTS.glob("*.py") if not path.name.startswit
 LEAKY_LOOP = """
 import os, pathlib, sys, time, torch
 model, kept = torch.nn.Linear(8, 8), []
-for step in range(10**9):
+for step in range(1000):
     kept.append(model(torch.ones(8)))
     if step == 30:
         {}
@@ -158,7 +158,12 @@ def test_reports_what_it_saw_before_the_script_ended(ending, outcome, message, d
 def test_an_interrupt_still_gives_the_report(tmp_path):
     name = script(tmp_path, LEAKY_LOOP.format("pathlib.Path('ready').touch(); time.sleep(100)"))
     with subprocess.Popen(
-        [*PITFALLS, "diagnose", name], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+        [*PITFALLS, "diagnose", name],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run started in the background would pass on its ignoring of SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         wait_until((tmp_path / "ready").exists)
         process.send_signal(signal.SIGINT)

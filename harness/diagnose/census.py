@@ -3,6 +3,7 @@
 Starting from variables, not from `gc.get_objects()`, is far cheaper and gives each tensor's path.
 """
 
+import functools
 import itertools
 import sys
 import types
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pitfalls.diagnose.locations import read_locals, user_frames
+from pitfalls.diagnose.locations import is_user_file, read_locals, stack, user_frames
 from pitfalls.diagnose.paths import PLAIN, is_users, links_of
 
 MAX_OBJECTS_PER_SCOPE = 40_000
@@ -112,12 +113,20 @@ def _storage_of(value: Any) -> tuple[int, int, int]:
 
 
 _user_modules: dict[str, bool] = {}
+_is_users_type = functools.lru_cache(maxsize=4096)(is_users)
 
 
 def _scopes(frame: types.FrameType | None) -> Iterator[tuple[str, Any, dict[str, Any]]]:
     """Outermost first, so that an object keeps one path wherever the census is taken from."""
     main = sys.modules["__main__"]
-    yield "__main__", vars(main), dict(vars(main))
+    variables = dict(vars(main))
+    # In `Trainer().fit(Model())`, only the library's frames have a name for the user's object.
+    for outer in reversed(list(stack(frame))):
+        if not is_user_file(outer.f_code.co_filename):
+            for name, value in read_locals(outer).items():
+                if _is_users_type(type(value)):
+                    variables.setdefault(name, value)
+    yield "__main__", vars(main), variables
     for outer in reversed(list(user_frames(frame))):
         if outer.f_code.co_name != "<module>":
             yield outer.f_code.co_qualname, outer, read_locals(outer)

@@ -48,6 +48,7 @@ class Holder:
     visible_bytes: float = 0.0
     graph_count: float = 0.0
     first: Callable[[], Any] = lambda: None
+    newest: Callable[[], Any] = lambda: None
     peak_count: float = 0.0
     peak_bytes: float = 0.0
     intervals: list[Interval] = field(default_factory=list)
@@ -170,7 +171,7 @@ class Holders:
             holder.turns_over |= (
                 holder.first() is None and "." not in holder.path.partition("[*]")[2]
             )
-        holder.first = weakref.ref(holding.first)
+        holder.first, holder.newest = weakref.ref(holding.first), weakref.ref(holding.newest.child)
         if interval.change == "grew":
             holder.is_capped, holder.is_replayed = holding.is_capped, holding.is_replayed
         self._follow_chain(holder, holding, interval)
@@ -193,7 +194,8 @@ class Holders:
 def _change(holder: Holder, count: float, storage_bytes: float) -> Change:
     if count > holder.count + 0.01:
         # A list that is built anew each step can also be longer than the last one.
-        return "grew" if holder.first() is not None else "emptied" if holder.count else "flat"
+        kept_some = holder.first() is not None or holder.newest() is not None
+        return "grew" if kept_some else "trimmed" if holder.count else "flat"
     if count < holder.count - 0.01:
         return "emptied" if count <= _EMPTIED_SHARE * holder.peak_count else "trimmed"
     if count <= 2 and storage_bytes != holder.storage_bytes:

@@ -53,7 +53,7 @@ def attach(watcher: "Watcher") -> None:
             return call_module(self, *args, **kwargs)
         # Losses and transforms have no weights, and may be called for each sample.
         has_weights = bool(self._parameters or self._modules)
-        loop = watcher.before_forward(sys._getframe(1)) if has_weights else None
+        loop = watcher.before_forward(sys._getframe(1), args) if has_weights else None
         nesting.modules += 1
         try:
             output = call_module(self, *args, **kwargs)

@@ -20,6 +20,7 @@ from pitfalls.diagnose.detectors.gc_per_step import GcPerStep
 from pitfalls.diagnose.detectors.hook_pileup import HookPileup
 from pitfalls.diagnose.detectors.host_sync import HostSync
 from pitfalls.diagnose.detectors.huge_graph import HugeGraph
+from pitfalls.diagnose.detectors.repeated_join import RepeatedJoin
 from pitfalls.diagnose.detectors.subnormals import Subnormals
 from pitfalls.diagnose.findings import StepLimitReached, write_snapshot
 from pitfalls.diagnose.holders import Holder, Holders, Moment
@@ -52,6 +53,7 @@ class Watcher:
         self._graphs = HugeGraph()
         self._subnormals = Subnormals()
         self._reads = HostSync()
+        self._joins = RepeatedJoin()
         self._holders = Holders()
         self._memory = HostMemory()
 
@@ -60,8 +62,9 @@ class Watcher:
         self._stopped = False
         self._error: str | None = None
         self._parameters: list[weakref.ref[torch.Tensor]] = []
+        self._input_shapes: set[int] = set()
         self._last_loop: Loop | None = None
-        self._step_started_s = self._first_step_s = self._snapshot_s = 0.0
+        self._step_started_s = self._first_step_s = self._next_snapshot_s = 0.0
         self._census_s = 0.0
         self._next_census: dict[Loop, int] = {}
         self._is_urgent = False
@@ -72,9 +75,11 @@ class Watcher:
         hooks.attach(self)
         os.register_at_fork(after_in_child=self._switch_off)
 
-    def before_forward(self, frame: FrameType) -> Loop | None:
+    def before_forward(self, frame: FrameType, inputs: tuple[Any, ...]) -> Loop | None:
         loop = None
         with self._guarded():
+            if inputs and type(inputs[0]) is torch.Tensor and not inputs[0].is_nested:
+                self._input_shapes.add(hash(inputs[0].shape) % 4096)
             loop = self.steps.before_forward(frame)
             self._on_step(loop, frame)
         # The step that this call begins would be one too many.
@@ -131,6 +136,7 @@ class Watcher:
     def _switch_off(self) -> None:
         self.is_on = False
         self._reads.stop()
+        self._joins.stop()
         self._end_trace(None)
 
     def _stop_at(self, steps: int) -> None:
@@ -159,15 +165,19 @@ class Watcher:
         # Wrapped methods would make torch.compile build its graphs again.
         compiles = "torch._dynamo" in sys.modules and graphs_compiled()
         self._reads.on_step(loop, may_watch=not compiles)
+        self._joins.on_step(loop, may_watch=not compiles)
 
         if self.step >= self._trace_ends_at:
             self._end_trace(frame)
-        if self._census_is_due(loop, now_s):
+        looks = self._census_is_due(loop, now_s)
+        if looks:
+            started_cpu_s = time.thread_time()  # on a busy machine, waiting is not our cost
             self._look(loop, frame)
-            self._census_s += time.perf_counter() - now_s
-        if self._is_urgent or now_s - self._snapshot_s > 0.5:
+            self._census_s += time.thread_time() - started_cpu_s
+        # The snapshot is all that is left if the script is killed, as a leak may well get it.
+        if (looks and self._is_urgent) or now_s > self._next_snapshot_s:
             self._write_snapshot(None)
-            self._snapshot_s = now_s
+            self._next_snapshot_s = now_s + max(0.5, (now_s - self._first_step_s) / 20)
         self._step_started_s = time.perf_counter()
 
     def _live_bytes(self) -> int:
@@ -242,7 +252,9 @@ class Watcher:
             self.collections,
         ):
             found += detector.findings()
-        found += unexplained_growth.findings(self.steps.loops.values(), found)
+        found += self._joins.findings(found)
+        shapes_vary = len(self._input_shapes) > self.steps.steps / 4
+        found += unexplained_growth.findings(self.steps.loops.values(), found, shapes_vary)
         found += self._reads.findings()
         shown = [finding for finding in found if finding.kind != "bounded"]
         steps = min(self.steps.steps, self._step_limit) if self._stopped else self.steps.steps

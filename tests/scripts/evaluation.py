@@ -21,9 +21,12 @@ class Store:
 @torch.inference_mode()
 def main():
     encoder = Encoder().eval()
+    scores = []
     for _ in range(30):
         features = encoder.encode(torch.randn(64, 64))
         Store.arrays.append(features.numpy())  # <growing_container Store.arrays[*]
+        scores.append(features[:, :64].clone())
+        torch.cat(scores).mean()  # <quadratic_copy
 
 
 main()

@@ -9,6 +9,7 @@ from pitfalls.units import format_quantity
 COSTLY_BYTES_PER_STEP = 64 * 1024
 PINNED_BYTES_PER_STEP = 16 * 1024
 PINNED_RATIO = 3
+JOIN_ONCE = "Keep the pieces in a list and join them once, or fill a tensor allocated beforehand."
 _LEAST_RISES = 3
 # Shorter climbs are what gradient accumulation and small buffers look like.
 _LEAST_GRAPH_STEPS = 4
@@ -29,10 +30,12 @@ def is_urgent(holder: Holder) -> bool:
     """Worth slowing the script for: it has just grown, and by much."""
     if 0 < len(holder.chain) < _LEAST_RISES + 1 and holder.chain_misses < 2:
         return True
+    if holder.graph_count > 1 and any(x.change == "grew" for x in holder.intervals[-16:]):
+        return True
     recent = [interval for interval in holder.intervals[-3:] if interval.change == "grew"]
     costly = per_step(recent, lambda x: x.storage_bytes) >= PINNED_BYTES_PER_STEP
     repeated = holder.longest_climb()[0] >= 2 or len(holder.intervals) == 1
-    return bool(recent) and repeated and (costly or holder.graph_count > 1)
+    return bool(recent) and repeated and costly
 
 
 def _chained(holder: Holder) -> Finding | None:
@@ -110,7 +113,7 @@ def _piled_up(holder: Holder) -> Finding | None:
             "cat_in_loop",
             "A growing tensor is rebuilt each step, which copies everything collected so far.",
             f"{_size(holder.peak_bytes)} copied per step by now, {_size(kept_bytes)} more each step",
-            "Append the pieces to a list and join them once, or fill a tensor allocated beforehand.",
+            JOIN_ONCE,
             bytes_per_step=holder.peak_bytes,
             is_note=holder.peak_bytes < COSTLY_BYTES_PER_STEP,
             slows_over_time=True,

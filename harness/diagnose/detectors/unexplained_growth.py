@@ -11,11 +11,12 @@ from pitfalls.units import format_quantity
 
 _LEAST_STEPS = 15
 _BLOCKS = 6
+_KERNEL_CACHE_BYTES_PER_STEP = 2**20
 _SLOWER_RATIO = 2.0
 _SLOWER_S = 1e-3
 
 
-def _memory(loop: Loop, explained_bytes: float) -> Finding | None:
+def _memory(loop: Loop, explained_bytes: float, shapes_vary: bool) -> Finding | None:
     live = np.array(loop.live_bytes[3:], dtype=np.float64)
     floors = np.array([block.min() for block in np.array_split(live, _BLOCKS)])
     rates = np.diff(floors) / (len(live) / _BLOCKS)
@@ -29,18 +30,25 @@ def _memory(loop: Loop, explained_bytes: float) -> Finding | None:
     if growth_bytes - 1.5 * explained_bytes < COSTLY_BYTES_PER_STEP:
         return None
     low, high = (format_quantity(float(value), "bytes") for value in (live.min(), live.max()))
-    return Finding(
+    finding = Finding(
         "unexplained_growth",
-        "reference_cycle" if is_sawtooth else None,
-        "Live memory climbs and then drops, and no variable holds the tensors meanwhile."
-        if is_sawtooth
-        else "Live memory keeps growing, and no tensor that the script's variables hold explains it.",
-        f"{format_quantity(growth_bytes, 'bytes')} per step, between {low} and {high} over {loop.steps} steps",
-        "Look for a reference cycle among the objects made in each step."
-        if is_sawtooth
-        else "Look for other objects that pile up: open figures, logs, a library's cache.",
+        None,
+        "Live memory keeps growing, and no tensor that the script's variables hold explains it.",
+        f"{format_quantity(growth_bytes, 'bytes')} per step, between {low} and {high} "
+        f"over {loop.steps} steps",
+        "Look for other objects that pile up: open figures, logs, a library's cache.",
         bytes_per_step=growth_bytes,
     )
+    if is_sawtooth:
+        finding.case = "reference_cycle"
+        finding.cause = "Live memory climbs and then drops, and no variable holds it meanwhile."
+        finding.fix = "Look for a reference cycle among the objects made in each step."
+    elif shapes_vary and growth_bytes < _KERNEL_CACHE_BYTES_PER_STEP:
+        finding.is_note = True
+        finding.fix = (
+            "The inputs keep changing shape, so this may be torch caching a kernel for each."
+        )
+    return finding
 
 
 def _time(loop: Loop) -> Finding | None:
@@ -62,7 +70,7 @@ def _time(loop: Loop) -> Finding | None:
     )
 
 
-def findings(loops: Iterable[Loop], others: list[Finding]) -> list[Finding]:
+def findings(loops: Iterable[Loop], others: list[Finding], shapes_vary: bool) -> list[Finding]:
     # A graph's size is unknown, so it may explain any amount.
     has_graph = any(other.kind == "retained_graph" for other in others)
     explained_bytes = sum(other.bytes_per_step or 0 for other in others)
@@ -72,7 +80,10 @@ def findings(loops: Iterable[Loop], others: list[Finding]) -> list[Finding]:
     if not has_graph:
         measured = (loop for loop in longest_first if len(loop.live_bytes) >= _LEAST_STEPS)
         found.append(
-            next(filter(None, (_memory(loop, explained_bytes) for loop in measured)), None)
+            next(
+                filter(None, (_memory(loop, explained_bytes, shapes_vary) for loop in measured)),
+                None,
+            )
         )
     if not has_slowdown and not has_graph:
         timed = (loop for loop in longest_first if len(loop.times_s) >= 2 * _LEAST_STEPS)
