@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import zlib
 from pathlib import Path
 
 import yaml
@@ -89,14 +90,8 @@ def made_up_cell(
     variants = {name: f"the {name} variant" for name in ("buggy", "fixed", *step_times_s)}
     case_spec = CaseSpec.model_validate(SPEC | {"variants": variants} | spec)
     cell = Cell(
-        id="-".join(
-            [
-                case,
-                device,
-                str(batch_size),
-                *(str(len(str(x))) + str(x)[:4] for x in (swept or {}).values()),
-            ]
-        ),
+        id=f"{case}-{device}-{batch_size}"
+        + (f"-{zlib.crc32(str(swept).encode())}" if swept else ""),
         case=case,
         workload="main",
         variants=list(step_times_s),
