@@ -40,8 +40,6 @@ def _run(arguments: list[str]) -> int:
 
         call_hydra(arguments, lambda _: None)
         return 0
-    if os.name != "posix":
-        raise UsageError("running benchmarks needs Linux or macOS. On Windows, use WSL.")
     from pitfalls.run.sweep import run_sweep
 
     return run_sweep([argument for argument in arguments if argument not in ("-m", "--multirun")])
@@ -158,6 +156,8 @@ def _dispatch(arguments: list[str]) -> int:
     if not command.startswith("-") and command not in commands:
         raise UsageError(describe_unknown("command", command, commands))
     if command in ("run", "diagnose"):  # what follows these is Hydra's, or the script's
+        if os.name != "posix":
+            raise UsageError(f"`{command}` needs Linux or macOS. On Windows, use WSL.")
         return _run(rest) if command == "run" else _diagnose(rest)
     options = parser.parse_args(arguments)
     return int(options.handler(options))

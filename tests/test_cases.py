@@ -1,14 +1,16 @@
 """Generated from the case list. Nothing here asserts that one thing is faster than another."""
 
 import ast
+import pickle
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from helpers import ROOT
 
-from pitfalls.cases import sequential_state
+from pitfalls.cases import _cifar, sequential_state
 from pitfalls.cases._patch_attention import PatchAttention
 from pitfalls.catalogue.discovery import built_in_cases, with_any_tag
 from pitfalls.catalogue.metrics import Metric
@@ -86,6 +88,21 @@ def test_the_fix_in_place_of_the_bug_is_not_reproduced(case, run, tmp_path):
         assert cell.verdict in ("not_reproduced", "inconclusive"), cell.reason
         # The claims were put to the test, not waved through as inapplicable.
         assert {"refuted", "inconclusive"} & {found.outcome for found in cell.judgements.values()}
+
+
+def test_item_sync_reads_cifar_10_on_request(tmp_path, monkeypatch):
+    # Made-up files in CIFAR-10's layout, so their checksums cannot match.
+    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+    folder = tmp_path / "cifar-10-batches-py"
+    folder.mkdir()
+    (folder / "batches.meta").write_bytes(pickle.dumps({"label_names": list("0123456789")}))
+    for number in range(1, 6):
+        batch = {"data": np.zeros((1, 3072), np.uint8), "labels": [7]}
+        (folder / f"data_batch_{number}").write_bytes(pickle.dumps(batch))
+    params = SimpleNamespace(cifar10_dir=str(tmp_path))
+    batches = _cifar.load(SimpleNamespace(params=params, batch_size=5), pin_memory=False)
+    for images, labels in (next(batches), next(batches)):
+        assert (images.shape, labels.tolist()) == ((5, 3, 32, 32), [7] * 5)
 
 
 def test_the_attention_model_has_the_reported_size():

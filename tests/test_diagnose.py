@@ -87,7 +87,14 @@ def test_is_silent_on_healthy_code_and_changes_no_output(path, diagnose):
 CATALOGUE = [
     ("attention_subnormals", 24, [("subnormals", "softmax(dim=1)", None)]),
     ("convlstm_state_list", 14, [("growing_container", "states.extend", "model.states[*][*]")]),
-    ("tree_lstm_graph", 16, [("retained_graph", "losses.append", "losses[*]"), ("retained_graph", "node.state =", "batches[*][*].children[*].state[*]")]),
+    (
+        "tree_lstm_graph",
+        16,
+        [
+            ("retained_graph", "losses.append", "losses[*]"),
+            ("retained_graph", "node.state =", "batches[*][*].children[*].state[*]"),
+        ],
+    ),
     ("sequential_state", 3, [("huge_graph", "following[node] +=", None)]),
     ("item_sync", 12, [("note host_sync", "loss.item()", None)]),
     ("mask_sync", 12, [("note host_sync", "losses[mask]", None)]),
@@ -102,7 +109,7 @@ CATALOGUE = [
     ("anomaly_mode_on", 12, [("anomaly_mode", "set_detect_anomaly", None)]),
     ("gc_every_step", 6, [("gc_per_step", "gc.collect()", None)]),
     ("reference_cycle", 400, [("unexplained_growth", None, None)]),
-]  # fmt: skip
+]
 each_catalogue_case = pytest.mark.parametrize(
     ("case", "steps", "expected"), CATALOGUE, ids=[row[0] for row in CATALOGUE]
 )

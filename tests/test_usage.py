@@ -112,20 +112,35 @@ def test_commands_that_read_results_never_import_torch():
 @pytest.mark.parametrize(
     ("file", "old", "new", "words"),
     [
-        ("mine.yaml", "metric: memory_growth_bytes_per_step\n    of: buggy", "metric: memory_growth", "Did you mean 'memory_growth_bytes_per_step'"),
+        (
+            "mine.yaml",
+            "metric: memory_growth_bytes_per_step\n    of: buggy",
+            "metric: memory_growth",
+            "Did you mean 'memory_growth_bytes_per_step'",
+        ),
         ("mine.yaml", "same: [loss]", "same: [los]", "Did you mean 'loss'"),
-        ("mine.yaml", "same: [loss]", "same: [host_reads]\nprobes: []", "add 'host_reads' to probes"),
+        (
+            "mine.yaml",
+            "same: [loss]",
+            "same: [host_reads]\nprobes: []",
+            "add 'host_reads' to probes",
+        ),
         ("mine.yaml", "over: buggy", "over: bugy", "Did you mean 'buggy'"),
         ("mine.yaml", "at_most:", "at_mots:", "at_mots: unknown key"),
         ("mine.yaml", "* width", "* widht", "Did you mean 'width'"),
         ("mine.yaml", "{fixed}", "{fixd}", "Did you mean 'fixed'"),
         ("mine.yaml", "  fix_is_flat:", "  leaks:", "appears twice"),
         ("mine.yaml", "  width", "\twidth", "line 9: invalid YAML"),
-        ("mine.py", "def fixed(run: Run) -> Steps:", "def fixed(run: Run)", "line 25: syntax error"),
+        (
+            "mine.py",
+            "def fixed(run: Run) -> Steps:",
+            "def fixed(run: Run)",
+            "line 25: syntax error",
+        ),
         ("mine.py", "def fixed", "def mended", "no function 'fixed'"),
         ("mine.py", "yield loss", "pass", "'buggy' never yields"),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_in_an_own_case_names_the_file_and_cause(file, old, new, words, tmp_path, capsys):
     main(["new", "mine"])
     path = tmp_path / file

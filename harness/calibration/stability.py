@@ -28,7 +28,7 @@ def verdicts(scratch: Path) -> Iterator[Check]:
         loads.append(statistics.fmean(trial.other_cpu_cores or 0 for trial in trials))
         print(f"  run {number + 1} of {RUNS}: {sorted(set(outcomes[-1].values()))}", flush=True)
     same = max(map(outcomes.count, outcomes))
-    what = f"Runs of the founding cases with the same verdicts, the last {BUSY_RUNS} beside a busy loop"
+    what = f"Founding runs with the same verdicts, the last {BUSY_RUNS} with a core kept busy"
     yield Check(what, f"{same} of {RUNS}", "all", same == RUNS)
     yield Check(
         "Cores that other work took during each of them", ", ".join(f"{x:.1f}" for x in loads)

@@ -12,7 +12,7 @@ import yaml
 from pydantic import ValidationError
 
 from pitfalls.catalogue.metrics import COLUMN_LABELS, PHASE_CLOCKS, PROBE_LABELS, Metric
-from pitfalls.catalogue.source import CaseCode
+from pitfalls.catalogue.source import BUILT_IN_FOLDER, CaseCode
 from pitfalls.catalogue.spec import NAME_PATTERN, CaseSpec, at_scale
 from pitfalls.errors import UsageError, describe_invalid, describe_unknown
 
@@ -110,10 +110,9 @@ class Case:
 
 
 def built_in_cases() -> dict[str, Case]:
-    modules = Path(str(files("pitfalls.cases")))
     configs = Path(str(files("pitfalls.conf"))) / "case"
     return {
-        path.stem: Case(path.stem, path, modules / f"{path.stem}.py", built_in=True)
+        path.stem: Case(path.stem, path, BUILT_IN_FOLDER / f"{path.stem}.py", built_in=True)
         for path in sorted(configs.glob("*.yaml"))
     }
 

@@ -5,10 +5,12 @@ import difflib
 import hashlib
 import tokenize
 from collections.abc import Iterator
+from importlib.resources import files
 from pathlib import Path
 
 from pitfalls.errors import UsageError
 
+BUILT_IN_FOLDER = Path(str(files("pitfalls.cases")))
 _Definition = ast.FunctionDef | ast.ClassDef
 
 
@@ -34,7 +36,12 @@ def _imported_siblings(path: Path, tree: ast.Module) -> Iterator[Path]:
         else:
             continue
         for module in modules:
-            sibling = path.with_name(f"{module.removeprefix('pitfalls.cases.')}.py")
+            # A copy of a built-in case still imports the built-in helpers.
+            package, _, name = module.rpartition(".")
+            is_built_in = package == "pitfalls.cases"
+            sibling = (
+                BUILT_IN_FOLDER / f"{name}.py" if is_built_in else path.parent / f"{module}.py"
+            )
             if sibling.is_file():
                 yield sibling
 
@@ -65,7 +72,7 @@ class CaseCode:
 
     @property
     def sha256(self) -> str:
-        texts = (text for _, (text, _) in sorted(self._files.items()))
+        texts = (self._files[file][0] for file in sorted(self._files, key=lambda file: file.name))
         return hashlib.sha256("\0".join(texts).encode()).hexdigest()
 
     def check_variant(self, name: str) -> None:

@@ -8,7 +8,7 @@ import itertools
 import sys
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -113,7 +113,7 @@ def _storage_of(value: Any) -> tuple[int, int, int]:
 
 
 _user_modules: dict[str, bool] = {}
-_is_users_type = functools.lru_cache(maxsize=4096)(is_users)
+_is_users_type: Callable[[Any], bool] = functools.lru_cache(maxsize=4096)(is_users)
 
 
 def _scopes(frame: types.FrameType | None) -> Iterator[tuple[str, Any, dict[str, Any]]]:

@@ -27,12 +27,12 @@ class Moment(NamedTuple):
 
 
 class Interval(NamedTuple):
-    """Between two censuses."""
+    """Between two censuses. The figures are changes, and `held` is that in the number of tensors."""
 
     change: Change
     loop: Loop
     steps: int
-    count: float
+    held: float
     storage_bytes: float
     visible_bytes: float
     graph_count: float
@@ -72,7 +72,7 @@ class Holder:
     @property
     def is_recopied(self) -> bool:
         """One tensor that gets larger, rather than more tensors."""
-        return not any(interval.count > 0.5 for interval in self.growth)
+        return not any(interval.held > 0.5 for interval in self.growth)
 
     @property
     def was_emptied(self) -> bool:
@@ -112,7 +112,7 @@ class Holder:
         half_steps = sum(interval.steps for interval in intervals) / 2
         early = late = elapsed = 0.0
         for interval in intervals:
-            added = max(0.0, interval.storage_bytes if self.is_recopied else interval.count)
+            added = max(0.0, interval.storage_bytes if self.is_recopied else interval.held)
             early_share = min(1.0, max(0.0, (half_steps - elapsed) / max(1, interval.steps)))
             early, late = early + added * early_share, late + added * (1 - early_share)
             elapsed += interval.steps
@@ -167,7 +167,7 @@ class Holders:
         if holding is None:
             holder.node_numbers = frozenset()
             return
-        if holder.growth and interval.change == "flat" and interval.count == 0:
+        if holder.growth and interval.change == "flat" and interval.held == 0:
             holder.turns_over |= (
                 holder.first() is None and "." not in holder.path.partition("[*]")[2]
             )

@@ -63,7 +63,7 @@ def attach(watcher: "Watcher") -> None:
             watcher.after_forward(loop, self, output)
         return output
 
-    torch.nn.Module.__call__ = call
+    torch.nn.Module.__call__ = call  # type: ignore[method-assign]
 
     # Private, but the one function behind Tensor.backward, autograd.backward and autograd.grad.
     # Without it, steps are still found from optimizers and modules.

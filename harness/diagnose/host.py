@@ -97,7 +97,7 @@ def _locate_module(name: str) -> str | None:
         spec = importlib.util.find_spec(name.partition(".")[0])
     except (ImportError, ValueError):
         return None
-    return spec and next(iter(spec.submodule_search_locations or []), spec.origin)
+    return next(iter(spec.submodule_search_locations or []), spec.origin) if spec else None
 
 
 def _print_traceback(error: BaseException) -> None:

@@ -4,9 +4,10 @@ import functools
 import gc
 import itertools
 import logging
+import os
 import sys
 import types
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -27,6 +28,11 @@ _OPAQUE = (
     types.BuiltinFunctionType,
 )
 _SEQUENCES = (list, tuple, deque, set, frozenset)
+_CACHED_FUNCTION = type(functools.cache(len))
+PLAIN = frozenset(
+    {int, float, bool, str, bytes, complex, type(None), torch.dtype, torch.device, range}
+)
+_COMMON_CONTAINERS = frozenset({dict, list, tuple, set, OrderedDict})
 
 
 class Link(NamedTuple):
@@ -84,19 +90,12 @@ def links_of(owner: Any) -> Iterator[Link]:
         yield from _attribute_links(owner)
 
 
-_CACHED_FUNCTION = type(functools.cache(len))
-
-
 def is_users(owner: type | types.ModuleType) -> bool:
-    module = sys.modules.get(owner.__module__) if issubclass(type(owner), type) else owner  # type: ignore[union-attr]
+    module = sys.modules.get(owner.__module__) if issubclass(type(owner), type) else owner
     with suppress(AttributeError, TypeError):
         file = object.__getattribute__(module, "__dict__").get("__file__")
-        return (
-            isinstance(file, str)
-            and file.endswith(".py")
-            and "/" in file.replace("\\", "/")
-            and is_user_file(file)
-        )
+        # torch gives some of its generated modules a bare name as their file.
+        return isinstance(file, str) and os.path.isabs(file) and is_user_file(file)
     return False
 
 
@@ -129,7 +128,7 @@ def _function_links(function: types.FunctionType) -> Iterator[Link]:
 
 
 def _attribute_links(owner: Any) -> Iterator[Link]:
-    kind = type(owner)
+    kind: Any = type(owner)
     attributes: dict[str, Any] = {}
     with suppress(AttributeError, TypeError):
         attributes = dict(object.__getattribute__(owner, "__dict__"))
@@ -141,19 +140,13 @@ def _attribute_links(owner: Any) -> Iterator[Link]:
         with suppress(AttributeError):
             attributes[name] = slot.__get__(owner)
     for name, value in attributes.items():
-        if type(value) not in PLAIN and size_is_not_zero(value):
+        if type(value) not in PLAIN and not _is_empty(value):
             yield Link(f"[{name}]" if str(name).isdigit() else f".{name}", value)
 
 
-PLAIN = frozenset(
-    {int, float, bool, str, bytes, complex, type(None), torch.dtype, torch.device, range}
-)
-_COMMON_CONTAINERS = frozenset({dict, list, tuple, set, type(torch.nn.Module()._forward_hooks)})
-
-
-def size_is_not_zero(value: Any) -> bool:
+def _is_empty(value: Any) -> bool:
     """Each module has a dozen empty hook tables, which would be most of a census."""
-    return type(value) not in _COMMON_CONTAINERS or len(value) > 0
+    return type(value) in _COMMON_CONTAINERS and not value
 
 
 @functools.lru_cache(maxsize=1024)

@@ -26,7 +26,7 @@ class Loop:
     is_training: bool
     steps: int = 0
     may_be_inner: bool = False
-    """Calls a module with gradients on: either evaluation, or an unrolling that awaits a backward."""
+    """Runs with gradients on: either evaluation, or an unrolling that awaits a backward."""
     is_inner: bool = False
     times_s: list[float] = field(default_factory=list)
     live_bytes: list[int] = field(default_factory=list)

@@ -38,6 +38,8 @@ _URGENT_ALLOWANCE_S = 1.0
 _TRACED_STEPS = 2
 _MOST_TRACES = 25
 _MOST_WATCHES = 8
+# Until an optimizer first steps, this many backward passes may all belong to one step.
+_MOST_ACCUMULATED = 64
 _MOST_RECORDED_STEPS = 200_000
 
 
@@ -101,7 +103,7 @@ class Watcher:
             if self._tracer and self._subnormals.wants_trace:
                 self._subnormals.loss_made_at = self._tracer.origin(loss)
             self._on_step(self.steps.after_backward(frame), frame)
-        self._stop_at(self._step_limit + self.steps.has_optimizer * 64)
+        self._stop_at(self._step_limit + self.steps.has_optimizer * _MOST_ACCUMULATED)
 
     def after_optimizer(self, frame: FrameType, optimizer: torch.optim.Optimizer) -> None:
         with self._guarded():

@@ -1,9 +1,13 @@
 """`pitfalls compare`: a comparison as Markdown, which also reads well in a terminal."""
 
+from collections import Counter
+
 from pitfalls.analysis.compare import CONFIDENCE, LEAST_SHARE, Comparison
 from pitfalls.report.markup import markdown_text
 from pitfalls.report.wording import cell_label, count_of
 from pitfalls.units import format_quantity
+
+_MOST_LISTED = 30
 
 
 def _section(title: str, headings: list[str], rows: list[list[str]]) -> str:
@@ -49,7 +53,11 @@ def comparison_text(comparison: Comparison) -> str:
     if comparison.has_single_trials:
         summary += " Cells with one repeat have no interval, so no such change can show in them."
     environment = [[key, *values] for key, values in comparison.environment.items()]
-    apart = [[cell_label(cell), reason] for cell, reason in comparison.not_comparable]
+    reasons = Counter(reason for _, reason in comparison.not_comparable)
+    # Against a larger sweep, the cells with no partner would drown the rest.
+    many = [reason for reason, count in reasons.items() if count > _MOST_LISTED]
+    apart = [[cell_label(cell), why] for cell, why in comparison.not_comparable if why not in many]
+    apart += [[count_of(reasons[why], "cell"), why] for why in many]
     sections = (
         _section("Environment differences", ["what", "old", "new"], environment),
         _section("Changed verdicts and statuses", ["cell", "what", "old", "new", "note"], outcomes),

@@ -168,9 +168,7 @@ def overview(analyses: list[CellAnalysis]) -> Figure:
     }
     several_devices = len({one.data.device for one in analyses}) > 1
     spec = analyses[0].cell.spec
-    looks = {
-        name: style.variant_style(spec, name) | {"linestyle": ""} for name in ("buggy", "fixed")
-    }
+    looks = {name: style.variant_style(spec, name, linestyle="") for name in ("buggy", "fixed")}
     legend = [style.legend_entry(name, **look) for name, look in looks.items()]
 
     def left_label(one: CellAnalysis) -> str:

@@ -39,8 +39,9 @@ class GcPerStep:
                     "gc_per_step",
                     "gc_every_step",
                     "gc.collect() runs in the loop, and visits every Python object each time.",
-                    f"{format_quantity(spent_s, 's')} per step, from {calls} calls in {loop.steps} steps",
-                    "Remove it. Tensors are freed by reference counting, unless they are in a cycle.",
+                    f"{format_quantity(spent_s, 's')} per step, "
+                    f"from {calls} calls in {loop.steps} steps",
+                    "Remove it. Reference counting frees tensors, unless they are in a cycle.",
                     location,
                     time_per_step_s=spent_s,
                     count=calls / loop.steps,

@@ -100,7 +100,7 @@ class HostSync:
                 "mask_sync" if is_hidden else "item_sync",
                 "The result's shape depends on the data, so the host waits for an accelerator."
                 if is_hidden
-                else "The host reads a tensor's value in every step, which waits for an accelerator.",
+                else "Every step reads a tensor's value, which waits for an accelerator.",
                 f"{reads:,.6g} per step; {cost}",
                 "Keep the shape fixed, with torch.where."
                 if is_hidden

@@ -47,7 +47,7 @@ class HugeGraph:
                 "huge_graph",
                 "sequential_state",
                 "Python loops over small tensors build a graph of very many nodes.",
-                f"{nodes:,} nodes for each backward, which takes {format_quantity(duration_s, 's')}",
+                f"{nodes:,} nodes per backward, which takes {format_quantity(duration_s, 's')}",
                 "Replace the loops with operations on whole tensors.",
                 busiest[0][0] if busiest else self._backward_at,
                 time_per_step_s=duration_s,

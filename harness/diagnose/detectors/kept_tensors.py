@@ -1,9 +1,9 @@
-"""Tensors that pile up: `retained_graph`, `pinned_storage`, `growing_container`, `quadratic_copy`."""
+"""Tensors that pile up: with their graphs, as views, in a container, or as one that grows."""
 
 from collections.abc import Iterable
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.holders import Holder, per_step
+from pitfalls.diagnose.holders import Holder, Interval, per_step
 from pitfalls.units import format_quantity
 
 COSTLY_BYTES_PER_STEP = 64 * 1024
@@ -63,84 +63,90 @@ def _chained(holder: Holder) -> Finding | None:
 
 def _piled_up(holder: Holder) -> Finding | None:
     rises, climb_steps = holder.longest_climb()
-    growth = holder.growth
-    has_graph = per_step(growth, lambda x: x.graph_count) > 0 and not holder.is_recopied
+    has_graph = per_step(holder.growth, lambda x: x.graph_count) > 0 and not holder.is_recopied
     if rises < _LEAST_RISES or climb_steps < (_LEAST_GRAPH_STEPS if has_graph else _LEAST_STEPS):
         return None
     own = holder.own_intervals()
     last_rise = max(index for index, interval in enumerate(own) if interval.change == "grew")
     active = [x for x in own[: last_rise + 1] if x.change in ("grew", "flat")]
-    live_bytes = max(0.0, per_step(active, lambda x: x.live_bytes))
-    kept_bytes = per_step(active, lambda x: x.storage_bytes)
-    visible_bytes = per_step(active, lambda x: x.visible_bytes)
-    count = per_step(active, lambda x: x.count)
     levels_off = holder.levels_off() and not holder.is_replayed
-    # Batches from loader workers are in shared memory, which only the resident size shows.
-    is_new_memory = (
-        max(live_bytes, per_step(active, lambda x: x.resident_bytes)) >= 0.3 * kept_bytes
-    )
-    until = (
-        ", until it levels off"
-        if levels_off
-        else ", until it is emptied"
-        if holder.was_emptied
-        else ""
+    if has_graph:
+        return _kept_graphs(holder, active, levels_off)
+    if levels_off:
+        # Never shown, but still the explanation for this much growth.
+        kept_bytes = per_step(active, lambda x: x.storage_bytes)
+        return Finding("bounded", None, "", "", "", bytes_per_step=kept_bytes, is_note=True)
+    return _recopied(holder, active) if holder.is_recopied else _kept_values(holder, active)
+
+
+def _until(holder: Holder) -> str:
+    return ", until it is emptied" if holder.was_emptied else ""
+
+
+def _kept_graphs(holder: Holder, active: list[Interval], levels_off: bool) -> Finding:
+    live_bytes = max(0.0, per_step(active, lambda x: x.live_bytes))
+    count, loop = per_step(active, lambda x: x.held), active[0].loop
+    # A graph on every sample of a data set levels off too, but only after a whole epoch's worth.
+    is_brief = holder.longest_climb()[1] < loop.steps / 6
+    return Finding(
+        "retained_graph",
+        "tree_lstm_graph" if loop.is_training else "eval_without_no_grad",
+        "Tensors are kept with their autograd graphs, and so with all that those graphs saved.",
+        f"{count:.3g} more per step; the process's live memory grows by {_size(live_bytes)} "
+        f"per step{', until it levels off' if levels_off else _until(holder)}",
+        "Store .detach() or .item() instead, and run evaluation under torch.no_grad().",
+        bytes_per_step=live_bytes,
+        count=count,
+        is_note=levels_off and (is_brief or holder.is_capped or holder.turns_over),
     )
 
-    if has_graph:
-        # A graph on every sample of a data set levels off too, after costing a whole epoch's worth.
-        brief = holder.is_capped or climb_steps < own[0].loop.steps / 6
-        return Finding(
-            "retained_graph",
-            "eval_without_no_grad" if not own[0].loop.is_training else "tree_lstm_graph",
-            "Tensors are kept with their autograd graphs, and so with all that those graphs saved.",
-            f"{count:.3g} more per step; the process's live memory grows by {_size(live_bytes)} per step{until}",
-            "Store .detach() or .item() instead, and run evaluation under torch.no_grad().",
-            bytes_per_step=live_bytes,
-            count=count,
-            is_note=levels_off and (brief or holder.turns_over),
-        )
-    if levels_off:
-        # Silent, but still the explanation for this much growth.
-        return Finding("bounded", None, "", "", "", bytes_per_step=kept_bytes, is_note=True)
-    if holder.is_recopied:
-        # Inputs of random length also grow a few times running, but not at every look.
-        falls = sum(interval.change == "emptied" for interval in holder.intervals)
-        if rises < 6 or falls > len(growth) / 3:
-            return None
-        return Finding(
-            "quadratic_copy",
-            "cat_in_loop",
-            "A growing tensor is rebuilt each step, which copies everything collected so far.",
-            f"{_size(holder.peak_bytes)} copied per step by now, {_size(kept_bytes)} more each step",
-            JOIN_ONCE,
-            bytes_per_step=holder.peak_bytes,
-            is_note=holder.peak_bytes < COSTLY_BYTES_PER_STEP,
-            slows_over_time=True,
-        )
-    if not is_new_memory or kept_bytes <= 0:
+
+def _recopied(holder: Holder, active: list[Interval]) -> Finding | None:
+    # Inputs of random length also grow a few times running, but not at nearly every look.
+    falls = sum(interval.change == "emptied" for interval in holder.intervals)
+    if holder.longest_climb()[0] < 2 * _LEAST_RISES or falls > len(holder.growth) / 3:
         return None
+    added = _size(per_step(active, lambda x: x.storage_bytes))
+    return Finding(
+        "quadratic_copy",
+        "cat_in_loop",
+        "A growing tensor is rebuilt each step, which copies everything collected so far.",
+        f"{_size(holder.peak_bytes)} copied per step by now, {added} more each step",
+        JOIN_ONCE,
+        bytes_per_step=holder.peak_bytes,
+        is_note=holder.peak_bytes < COSTLY_BYTES_PER_STEP,
+        slows_over_time=True,
+    )
+
+
+def _kept_values(holder: Holder, active: list[Interval]) -> Finding | None:
+    kept_bytes = per_step(active, lambda x: x.storage_bytes)
+    visible_bytes = per_step(active, lambda x: x.visible_bytes)
+    # Batches from loader workers are in shared memory, which only the resident size shows.
+    grown_bytes = max(
+        per_step(active, lambda x: x.live_bytes), per_step(active, lambda x: x.resident_bytes)
+    )
+    if kept_bytes <= 0 or grown_bytes < 0.3 * kept_bytes:
+        return None  # more references to tensors that were there anyway
     if kept_bytes >= PINNED_RATIO * visible_bytes:
         return Finding(
             "pinned_storage",
             "slice_pins_storage",
             "Small views are kept, and each keeps the whole of a much larger storage alive.",
-            f"{_size(kept_bytes)} per step, for {_size(visible_bytes)} in view{until}",
+            f"{_size(kept_bytes)} per step, for {_size(visible_bytes)} in view{_until(holder)}",
             "Store a .clone() of the slice, or copy it into a tensor allocated beforehand.",
             bytes_per_step=kept_bytes,
-            count=count,
             is_note=kept_bytes < PINNED_BYTES_PER_STEP,
         )
     return Finding(
         "growing_container",
         "loader_cycle_cache" if holder.is_replayed else "convlstm_state_list",
         "A container gains tensors or arrays step after step, and keeps the old ones.",
-        f"{_size(kept_bytes)} per step{until}",
+        f"{_size(kept_bytes)} per step{_until(holder)}",
         "Restart the loader when it ends, instead of using itertools.cycle."
         if holder.is_replayed
-        else "Replace the entries instead of adding to them, bound the container, or keep a summary.",
+        else "Replace the entries, bound the container, or keep only a summary.",
         bytes_per_step=kept_bytes,
-        count=count,
         is_note=kept_bytes < COSTLY_BYTES_PER_STEP,
     )
 
