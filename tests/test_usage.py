@@ -102,9 +102,10 @@ def test_commands_that_read_results_never_import_torch():
         ["show", "item_sync"],
         ["report", run, "--out", "out"],
         ["compare", run, run],
-        ["cite", run + "/../format_1", "nothing"],
+        ["cite", run, "nothing"],
     ]
-    code = f"import sys; from pitfalls.cli import main; print([main(c) for c in {commands}], 'torch' in sys.modules)"
+    code = "import sys; from pitfalls.cli import main\n"
+    code += f"print([main(c) for c in {commands}], 'torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout.splitlines()[-1] == "[0, 0, 0, 0, 2] False"
 

@@ -16,6 +16,7 @@ inferred: >-
 notes:
   - The fix changes the loss function, so the losses rightly differ.
   - The subnormal phase can last only a few steps, and some seeds jump straight to zero. So every step is probed, on eight seeds.
+  - Adam is the fused one, which keeps the run short.
   - Flushing removes the subnormals, and leaves the model as stuck as before.
 sources:
   - title: "PyTorch forum, 2021: Loss.backward() time increases for each batch"
@@ -37,7 +38,7 @@ variants:
 headline:
   plot: seeds
   metric: max(subnormal_share)
-  title: With a softmax before the loss, {buggy} of gradients turn subnormal at the worst step; with logits, {fixed}
+  title: With a softmax before the loss, subnormal gradients peak at {buggy} on average; with logits, at {fixed}
 claims:
   subnormals_appear:
     says: Over the seeds, at least 5% of the gradient values are subnormal at the worst step.

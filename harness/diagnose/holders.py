@@ -27,7 +27,7 @@ class Moment(NamedTuple):
 
 
 class Interval(NamedTuple):
-    """Between two censuses. The figures are changes, and `held` is that in the number of tensors."""
+    """The changes between two censuses. `held` counts tensors."""
 
     change: Change
     loop: Loop
