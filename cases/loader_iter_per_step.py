@@ -18,6 +18,7 @@ def build(
         shuffle=True,
         num_workers=run.params.workers,
         persistent_workers=persistent_workers,
+        multiprocessing_context="fork",
     )
     model = mlp(64, 256, 2).to(run.device)
     return model, sgd(model), loader

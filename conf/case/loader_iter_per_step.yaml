@@ -6,6 +6,7 @@ cause: >-
   batches, of which one is used. The fix keeps one iterator.
 reported: A progressive GAN's `get_batch()` made a new iterator on each call and used only its first batch.
 notes:
+  - The workers are forked, which is the cheapest start. Where they are spawned, as by default on macOS, Windows and Python 3.14, each must import torch again.
   - The bug draws each batch from a new shuffle, so the samples differ and the losses rightly do too.
 sources:
   - {title: "nashory/pggan-pytorch: Why even use PyTorch's DataLoader in dataloader.py", url: "https://github.com/nashory/pggan-pytorch/issues/35"}

@@ -153,9 +153,9 @@ def side_by_side_table(runs: list[RunAnalysis]) -> Table:
 
 def describe_environment(environment: Environment) -> str:
     memory = format_quantity(environment.memory_bytes, "bytes")
-    versions = ", ".join(
-        f"{name} {number}" for name, number in environment.versions.items() if number
-    )
+    # torch names the CUDA that it was built for, even where there is no GPU.
+    shown = environment.versions | ({} if environment.gpu else {"cuda": None})
+    versions = ", ".join(f"{name} {number}" for name, number in shown.items() if number)
     parts = (
         f"{environment.cpu}, {environment.cpu_cores} cores, {memory}",
         environment.gpu,
