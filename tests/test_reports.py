@@ -79,6 +79,20 @@ def test_a_partial_run_names_what_is_missing(tmp_path, capsys):
     assert "cells/demo-cpu-1.json is missing" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("plot", ["steps", "seeds", "bars", "phases", "budget"])
+def test_a_cell_whose_trials_all_died_at_once_still_gets_a_report(plot, tmp_path):
+    headline = {"metric": "step_time_s", "title": "{ratio} slower", "plot": plot}
+    cells = [
+        made_up_cell({"buggy": SLOW, "fixed": FAST}, batch_size=n, headline=headline)
+        for n in (1, 2)
+    ]
+    for trial in (trial for data in cells for trial in data.result.trials):
+        trial.status, trial.cause, trial.steps = "crashed", "killed by SIGSEGV", {}
+    assert main(["report", str(store(tmp_path / "run", cells))]) == 0
+    assert "buggy: killed by SIGSEGV" in (tmp_path / "run/report.md").read_text()
+    assert {row["step_time_s"] for row in read_csv(tmp_path / "run/summary.csv")} == {""}
+
+
 def test_runs_stand_side_by_side_and_are_never_pooled(tmp_path):
     runs = [demo(tmp_path / "laptop"), demo(tmp_path / "server", buggy=[30.0] * 3, device="cuda")]
     assert main(["report", *runs, "--out", str(tmp_path / "both")]) == 0
@@ -234,7 +248,7 @@ def test_the_page_in_a_browser(stored, tmp_path):
 
 
 def test_the_docs_check_sees_a_stale_page_and_a_broken_link(tmp_path):
-    for name in ("docs", "results/reference"):
+    for name in ("docs", "results/reference", "results/oldest-torch"):
         shutil.copytree(ROOT / name, tmp_path / name)
     for name in ("README.md", "results/calibration.json"):
         shutil.copy(ROOT / name, tmp_path / name)

@@ -137,6 +137,12 @@ def test_results_exit_codes_and_no_litter(tmp_path, monkeypatch, capsys):
     assert "nothing could run" in capsys.readouterr().err
 
 
+def test_an_error_cell_exits_1(run, tmp_path):
+    cases = write_case(tmp_path / "cases", variants={"buggy": "time.sleep(60)", "fixed": "pass"})
+    run(cases, "repeats=1", "timeout=1")
+    assert main(["run", cases, "repeats=1", "timeout=1", f"out={tmp_path / 'out'}"]) == 1
+
+
 def test_submitit_local_runs_each_cell_as_a_job(tmp_path):
     body = "run.record('server', os.getppid())"
     cases = write_case(tmp_path / "cases", variants={"buggy": body, "fixed": body})

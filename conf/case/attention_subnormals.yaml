@@ -24,7 +24,7 @@ sources:
 batch_size: {quick: 8, full: 25}
 steps: {smoke: 4, quick: 40}
 probes: [subnormal_share]
-evidence_trials: {smoke: 1, quick: 8, full: 3}
+evidence_trials: {smoke: 1, quick: 8}
 params:
   channels: {quick: 8, full: 32}
   attention_width: {quick: 32, full: 64}

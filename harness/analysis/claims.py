@@ -10,7 +10,7 @@ import numpy as np
 from pitfalls.analysis import stats
 from pitfalls.analysis.samples import CellData
 from pitfalls.catalogue.formula import evaluate
-from pitfalls.catalogue.metrics import EXACT_COLUMNS, Metric
+from pitfalls.catalogue.metrics import EXACT_COLUMNS, PROBE_LABELS, Metric
 from pitfalls.catalogue.spec import HARDWARE_LABELS, Claim
 from pitfalls.units import Unit, format_quantity
 
@@ -118,6 +118,8 @@ def _judge_bounds(claim: Claim, metric: Metric, data: CellData) -> Judgement:
             else "the interval spans the bound"
         )
         advice = f"raise repeats (now {data.cell.repeats}) or steps, on a quiet machine"
+        if metric.column in PROBE_LABELS:
+            advice = f"raise case.evidence_trials (now {data.cell.spec.evidence_trials})"
         return replace(found, outcome="inconclusive", note=f"{cause}; {advice}")
     return found if inside_bounds else replace(found, outcome="refuted")
 

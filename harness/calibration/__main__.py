@@ -1,8 +1,10 @@
 """`python -m pitfalls.calibration FILE [PART,...]`: measures the harness, and updates FILE."""
 
 import json
+import os
 import sys
 import tempfile
+import time
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 from pitfalls.calibration import accuracy, cost, stability
 from pitfalls.errors import PitfallsError, UsageError, describe_unknown
 from pitfalls.run.pool import Workers
+from pitfalls.run.server import busy_cpu_s
 from pitfalls.store.files import write_atomically
 
 PARTS = {
@@ -19,6 +22,11 @@ PARTS = {
         *(cost.overhead, cost.scaling, cost.diagnose, stability.verdicts),
     )
 }
+
+
+def _others_cpu_s() -> float:
+    """The machine's CPU time, less that of this process and its finished children."""
+    return busy_cpu_s() - sum(os.times()[:4])
 
 
 def calibrate(path: Path, names: list[str]) -> bool:
@@ -32,14 +40,21 @@ def calibrate(path: Path, names: list[str]) -> bool:
     for name in names:
         print(f"{name}:", flush=True)
         checks = []
+        started_s, others_before_s = time.monotonic(), _others_cpu_s()
         with tempfile.TemporaryDirectory(prefix="pitfalls-") as scratch:
             for check in PARTS[name](Path(scratch)):
                 outcome = {True: "met", False: "MISSED", None: "info"}[check.met]
                 print(f"  [{outcome}] {check.what}: {check.measured}", flush=True)
                 all_met &= check.met is not False
                 checks.append(asdict(check))
+        other_cores = (_others_cpu_s() - others_before_s) / (time.monotonic() - started_s)
         stored = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-        stored[name] = {"date": date.today().isoformat(), "machine": machine, "checks": checks}
+        stored[name] = {
+            "date": date.today().isoformat(),
+            "machine": machine,
+            "was_busy": other_cores > 0.5,
+            "checks": checks,
+        }
         ordered = {part: stored[part] for part in PARTS if part in stored}
         write_atomically(path, json.dumps(ordered, indent=1, ensure_ascii=False) + "\n")
     return all_met

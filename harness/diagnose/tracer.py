@@ -66,24 +66,29 @@ def _fingerprint(value: Any) -> tuple[int, ...]:
 class Watch:
     """Looks for the line that changes anything along one holder's path."""
 
-    def __init__(self, newest: Hop) -> None:
+    def __init__(self, newest: Hop, owners: dict[int, Any]) -> None:
+        """`owners` is shared by all watches, so that it is the only hold on what is in it."""
         hops = newest.from_root()
         self._labels = [hop.label for hop in hops]
         root = hops[0].owner
         # A frame would keep all its variables alive after its function returns.
         self._root_code = root.f_code if isinstance(root, FrameType) else None
-        self._owners = [None if self._root_code else root, *(hop.owner for hop in hops[1:])]
+        on_path = [None if self._root_code else root, *(hop.owner for hop in hops[1:])]
+        owners.update((id(owner), owner) for owner in on_path)
+        self._owners, self._owner_ids = owners, [id(owner) for owner in on_path]
         named = [
             depth for depth in range(1, len(hops)) if self._labels[depth] not in (ANY_ITEM, "")
         ]
         self._peer_depth = named[-1] if named else None
+        self._peer_type = type(on_path[named[-1]]) if named else None
         self._before: dict[object, object] = {}
         self._rank = 0
         self.stored_at: Location | None = None
         self.made_at: Location | None = None
 
     def check(self, frame: FrameType, variables: Mapping[str, Any], tracer: "LineTracer") -> None:
-        for depth, (owner, label) in enumerate(zip(self._owners, self._labels, strict=True)):
+        for depth, (owner_id, label) in enumerate(zip(self._owner_ids, self._labels, strict=True)):
+            owner = self._owners.get(owner_id)
             if depth == 0:
                 scope = variables if frame.f_code is self._root_code else owner
                 if scope is not None:
@@ -100,7 +105,7 @@ class Watch:
         if self._peer_depth is not None and self._rank <= _SET_ON_A_PEER:
             # Where each of many objects gets a tensor, the next one is some variable of that type.
             depth = self._peer_depth
-            for peer in [x for x in variables.values() if type(x) is type(self._owners[depth])]:
+            for peer in [x for x in variables.values() if type(x) is self._peer_type]:
                 child = child_at(peer, self._labels[depth])
                 self._compare(("peer", id(peer)), depth, child, _SET_ON_A_PEER, tracer)
 
@@ -131,10 +136,11 @@ class Watch:
 
 class LineTracer:
     def __init__(
-        self, watches: list[Watch], frame: FrameType, on_error: Callable[[Exception], None]
+        self, paths: list[Hop], frame: FrameType, on_error: Callable[[Exception], None]
     ) -> None:
         global _active
-        self.watches = watches
+        self._owners: dict[int, Any] = {}
+        self.watches = [Watch(newest, self._owners) for newest in paths]
         self.line = user_location(frame)
         self.nodes_by_line: Counter[Location] = Counter()
         self._on_error = on_error
@@ -145,7 +151,7 @@ class LineTracer:
         for outer in user_frames(frame):
             variables = read_locals(outer)
             self._note_new_arrays(variables.values(), None)
-            for watch in watches:
+            for watch in self.watches:
                 watch.check(outer, variables, self)
             outer.f_trace = outer.f_trace or _relay
         _active = self
@@ -158,6 +164,7 @@ class LineTracer:
         for traced in (*user_frames(frame), *self._generators):
             read_locals(traced)  # drops the snapshot that tracing left on it
         self._generators.clear()
+        self._owners.clear()
 
     def origin(self, array: Any) -> Location | None:
         """The line after which it first showed up, or this line if it never has."""
@@ -187,6 +194,9 @@ class LineTracer:
                 for watch in self.watches:
                     watch.check(frame, variables, self)
             self._note_new_arrays((*variables.values(), argument), self.line)
+            for key in list(self._owners):
+                if sys.getrefcount(self._owners[key]) <= 2:  # the script has let go of it
+                    del self._owners[key]
             if event == "return":
                 self.line = user_location(frame.f_back)
             elif event == "line":

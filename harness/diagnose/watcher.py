@@ -26,7 +26,7 @@ from pitfalls.diagnose.findings import StepLimitReached, write_snapshot
 from pitfalls.diagnose.holders import Holder, Holders, Moment
 from pitfalls.diagnose.locations import user_location
 from pitfalls.diagnose.steps import Loop, StepFinder
-from pitfalls.diagnose.tracer import LineTracer, Watch
+from pitfalls.diagnose.tracer import LineTracer
 from pitfalls.probes.compiles import graphs_compiled
 from pitfalls.probes.memory import HostMemory
 
@@ -228,8 +228,8 @@ class Watcher:
         if wanted or extra:
             self._extra_traces += extra
             self._traced = [holder for holder, _ in wanted]
-            watches = [Watch(holding.newest) for _, holding in wanted]
-            self._tracer = LineTracer(watches, frame, self._give_up)
+            paths = [holding.newest for _, holding in wanted]
+            self._tracer = LineTracer(paths, frame, self._give_up)
             self._trace_ends_at = self.step + _TRACED_STEPS
 
     def _end_trace(self, frame: FrameType | None) -> None:

@@ -6,16 +6,19 @@ import sys
 from pathlib import Path
 from urllib.parse import unquote
 
+from pitfalls.analysis.compare import compare_runs
 from pitfalls.analysis.verdicts import RunAnalysis
 from pitfalls.catalogue.discovery import Case, built_in_cases
 from pitfalls.errors import PitfallsError
 from pitfalls.report import views, wording
 from pitfalls.report.build import load_runs
+from pitfalls.report.comparison import comparison_text
 from pitfalls.report.figures import leading_cells, plan_figures
 from pitfalls.report.markup import markdown_table, markdown_text, templates
 from pitfalls.store.files import write_atomically
 
 REFERENCE = "results/reference"
+OLDEST_TORCH_RUN = "results/oldest-torch"
 SYMPTOMS = {
     "memory-growth": "Memory grows each step",
     "memory-peak": "It runs out of memory, with no steady growth",
@@ -75,7 +78,9 @@ def _calibration_block(root: Path) -> str:
     ]
     machines = dict.fromkeys(f"{part['machine']}, {part['date']}" for part in parts.values())
     table = markdown_table(["part", "what", "measured", "target", "outcome"], rows)
-    return f"{table}\n\nMeasured on {'; '.join(machines)}."
+    busy = ", ".join(f"`{name}`" for name, part in parts.items() if part.get("was_busy"))
+    caveat = f" Other work kept a core busy during {busy}." if busy else ""
+    return f"{table}\n\nMeasured on {'; '.join(machines)}.{caveat}"
 
 
 def _with_block(page: Path, block: str) -> str:
@@ -86,6 +91,8 @@ def _with_block(page: Path, block: str) -> str:
 
 def generated_pages(root: Path) -> dict[str, str]:
     (run,) = load_runs([root / REFERENCE])
+    (oldest,) = load_runs([root / OLDEST_TORCH_RUN])
+    versions = comparison_text(compare_runs(oldest, run))
     cases = built_in_cases()
     index = (
         templates()
@@ -94,6 +101,7 @@ def generated_pages(root: Path) -> dict[str, str]:
     )
     return _case_pages(run, cases) | {
         "docs/symptoms.md": index,
+        "docs/torch-versions.md": _with_block(root / "docs/torch-versions.md", versions),
         "README.md": _with_block(root / "README.md", _verdict_block(run)),
         "docs/calibration.md": _with_block(root / "docs/calibration.md", _calibration_block(root)),
     }

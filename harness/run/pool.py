@@ -82,7 +82,7 @@ class Workers:
 
     def _start_server(self) -> None:
         descriptors = (self._spool.fileno(), self._log.fileno())
-        arguments = [*map(str, descriptors), "fork" if self._forks else "spawn"]
+        arguments = [*map(str, descriptors), "fork" if self._forks else "spawn", self._scratch]
         environment = {
             # Threads are set per trial. Idle pools would make a budget depend on the core count.
             **os.environ,

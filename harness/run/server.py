@@ -12,6 +12,7 @@ import json
 import os
 import resource
 import select
+import shutil
 import signal
 import sys
 import time
@@ -49,13 +50,13 @@ def _become_worker(order: Order, spool: int, log: int, forks: bool) -> NoReturn:
     os.execv(sys.executable, [sys.executable, *arguments])
 
 
-def _busy_cpu_s() -> float:
+def busy_cpu_s() -> float:
     times = psutil.cpu_times()
     return float(times.user + times.nice + times.system + getattr(times, "steal", 0.0))
 
 
 def _supervise(pid: int, order: Order, wakeups: int) -> Ending:
-    started_s, busy_before_s = time.monotonic(), _busy_cpu_s()
+    started_s, busy_before_s = time.monotonic(), busy_cpu_s()
     free_before_bytes = free_memory_bytes()
     stopped_for = None
     try:
@@ -80,7 +81,7 @@ def _supervise(pid: int, order: Order, wakeups: int) -> Ending:
             os.killpg(pid, signal.SIGKILL)
         with suppress(ChildProcessError):
             os.waitpid(pid, 0)
-    others_s = _busy_cpu_s() - busy_before_s - usage.ru_utime - usage.ru_stime
+    others_s = busy_cpu_s() - busy_before_s - usage.ru_utime - usage.ru_stime
     other_cpu_cores = round(max(0.0, others_s) / (time.monotonic() - started_s), 2)
     return Ending(os.waitstatus_to_exitcode(status), stopped_for, usage.ru_majflt, other_cpu_cores)
 
@@ -116,4 +117,5 @@ def serve(spool: int, log: int, forks: bool) -> None:
 if __name__ == "__main__":
     with suppress(BrokenPipeError, SystemExit):
         serve(int(sys.argv[1]), int(sys.argv[2]), forks=sys.argv[3] == "fork")
+    shutil.rmtree(sys.argv[4], ignore_errors=True)  # the parent's job, unless it was killed
     os._exit(0)

@@ -27,6 +27,17 @@ def step():
     return output.double().sum().item().hex(), alive() is None
 
 
+def drops_a_list_while_it_is_traced(length):
+    batch = []
+    for _ in range(length):
+        step()
+        batch.append(torch.ones(1))
+    alive = weakref.ref(batch[0])
+    del batch
+    return alive() is None
+
+
 if __name__ == "__main__":
     print(sys.argv, sys.path[0], __file__, torch.get_num_threads())
+    print([drops_a_list_while_it_is_traced(length) for length in (4, 5, 6)])
     print([step() for _ in range(16)], torch.rand(1).item())
