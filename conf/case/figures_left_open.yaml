@@ -8,7 +8,7 @@ reported: >-
   In the Clay model, the largest matplotlib allocation grew from 32 MiB to 1,616 MiB over 100 epochs
   of logged plots. Closing the figure removed most of the growth.
 notes:
-  - A step is a short epoch. Closing alone is enough in a long run, where full collections come by themselves; this run may end before the first.
+  - A step is a short epoch. Closing alone leaves the figures to the next full collection, and this run is too short to show one.
 sources:
   - {title: "Clay-foundation/model: Memory buildup clean", url: "https://github.com/Clay-foundation/model/pull/158"}
 

@@ -38,8 +38,10 @@ def overhead(scratch: Path) -> Iterator[Check]:
 def scaling(scratch: Path) -> Iterator[Check]:
     """Counted above the smallest run, since imports would make anything look better than linear."""
     common = (SUBJECTS, "case=planted_leak", "variants=fixed", "repeats=1")
-    base = timed_run(scratch / "base", *common)
-    for name, override, count in (("steps", "steps={}", 20_000), ("cells", "seed=range(0,{})", 25)):
+    bases = [timed_run(scratch / f"base{n}", *common) for n in range(3)]
+    base = sorted(bases, key=lambda run: run.wall_s)[1]
+    # Large enough that the smaller size stands clear of the noise in that base.
+    for name, override, count in (("steps", "steps={}", 40_000), ("cells", "seed=range(0,{})", 50)):
         small, large = (
             timed_run(scratch / f"{name}{n}", *common, override.format(n))
             for n in (count, 10 * count)

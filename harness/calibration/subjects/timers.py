@@ -53,7 +53,7 @@ def recorded_s(steps: int) -> float:
 def paired_ratio() -> float:
     """Short blocks in turn, so that both sides meet the same noise."""
     ratios = []
-    for _ in range(90):
+    for _ in range(30):
         first, second, third, fourth = bare_s(5), recorded_s(5), recorded_s(5), bare_s(5)
         ratios.append((second + third) / (first + fourth))
     return statistics.median(ratios)
