@@ -3,18 +3,19 @@
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from pitfalls.analysis.verdicts import RunAnalysis, analyse_run
 from pitfalls.errors import PitfallsError
 from pitfalls.store.folder import RunFolder
 
 SUBJECTS = f"case_dir={Path(__file__).parent / 'subjects'}"
-_RUN_AND_PRINT_PEAK = (
-    "import resource, sys; from pitfalls.cli import main; code = main(sys.argv[1:]); "
-    "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss); sys.exit(code)"
-)
+_WATCH_INTERVAL_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class TimedRun:
     run: RunAnalysis
     wall_s: float
     parent_peak_bytes: int
+    tree_peak_bytes: int
+    """Resident memory summed over all processes, so shared pages count more than once."""
 
 
 def timed_python(*arguments: str) -> tuple[str, float]:
@@ -44,6 +47,24 @@ def timed_python(*arguments: str) -> tuple[str, float]:
 
 
 def timed_run(out: Path, *overrides: str) -> TimedRun:
-    output, wall_s = timed_python("-c", _RUN_AND_PRINT_PEAK, "run", *overrides, f"out={out}")
-    peak_bytes = int(output.split()[-1]) * (1 if sys.platform == "darwin" else 1024)
-    return TimedRun(analyse_run(RunFolder(out).load()), wall_s, peak_bytes)
+    """Memory is sampled from outside: a child's ru_maxrss starts at its parent's size."""
+    parent_peak_bytes = tree_peak_bytes = 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(timed_python, "-m", "pitfalls", "run", *overrides, f"out={out}")
+        while not wait([running], _WATCH_INTERVAL_S).done:
+            parent_bytes, tree_bytes = _resident_bytes(f"out={out}")
+            parent_peak_bytes = max(parent_peak_bytes, parent_bytes)
+            tree_peak_bytes = max(tree_peak_bytes, tree_bytes)
+    _, wall_s = running.result()
+    return TimedRun(analyse_run(RunFolder(out).load()), wall_s, parent_peak_bytes, tree_peak_bytes)
+
+
+def _resident_bytes(argument: str) -> tuple[int, int]:
+    """Of the child that was given this argument: alone, and with all its descendants."""
+    with suppress(psutil.Error):
+        for child in psutil.Process().children():
+            if argument in child.cmdline():
+                own_bytes = child.memory_info().rss
+                below = child.children(recursive=True)
+                return own_bytes, own_bytes + sum(one.memory_info().rss for one in below)
+    return 0, 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pitfalls.analysis import stats
 from pitfalls.calibration.accuracy import PROCESSES, TIMERS, percent_change
-from pitfalls.calibration.common import SUBJECTS, Check, timed_python, timed_run
+from pitfalls.calibration.common import SUBJECTS, Check, TimedRun, timed_python, timed_run
 from pitfalls.store.schema import Trial
 from pitfalls.units import format_quantity
 
@@ -28,8 +28,11 @@ def overhead(scratch: Path) -> Iterator[Check]:
     )
     wall_s = founding.wall_s
     yield Check("The founding cases' whole run", f"{wall_s:.0f} s", "300 s", wall_s <= 300)
+    peak_gb = founding.tree_peak_bytes / 1e9
+    what = "Its highest resident memory, summed over all its processes"
+    yield Check(what, f"{peak_gb:.2f} GB", "3 GB", peak_gb <= 3)
     outside_s = wall_s - sum(map(_own_code_s, trials))
-    what = "Of that, outside the cases' own code, imports and report included"
+    what = "Its time outside the cases' own code, imports and report included"
     yield Check(what, f"{outside_s:.1f} s", "35 s", outside_s <= 35)
     _, report_s = timed_python("-m", "pitfalls", "report", str(scratch / "founding"))
     yield Check("`pitfalls report` on that run", f"{report_s:.1f} s", "10 s", report_s <= 10)
@@ -38,14 +41,16 @@ def overhead(scratch: Path) -> Iterator[Check]:
 def scaling(scratch: Path) -> Iterator[Check]:
     """Counted above the smallest run, since imports would make anything look better than linear."""
     common = (SUBJECTS, "case=planted_leak", "variants=fixed", "repeats=1")
-    bases = [timed_run(scratch / f"base{n}", *common) for n in range(3)]
-    base = sorted(bases, key=lambda run: run.wall_s)[1]
+
+    def median_run(name: str, *overrides: str) -> TimedRun:
+        runs = [timed_run(scratch / f"{name}{n}", *common, *overrides) for n in range(3)]
+        return sorted(runs, key=lambda run: run.wall_s)[1]
+
+    base = median_run("base")
     # Large enough that the smaller size stands clear of the noise in that base.
     for name, override, count in (("steps", "steps={}", 40_000), ("cells", "seed=range(0,{})", 50)):
-        small, large = (
-            timed_run(scratch / f"{name}{n}", *common, override.format(n))
-            for n in (count, 10 * count)
-        )
+        small = median_run(name, override.format(count))
+        large = timed_run(scratch / name, *common, override.format(10 * count))
         times_s = [run.wall_s - base.wall_s for run in (small, large)]
         peaks = [run.parent_peak_bytes - base.parent_peak_bytes for run in (small, large)]
         what = f"at {count:,} and {10 * count:,} {name}"

@@ -12,6 +12,7 @@ import torch
 from pitfalls.calibration.subjects.steady import make_step
 
 STEPS = 30
+PAIRED_ROUNDS = 90
 torch.set_num_threads(1)
 step = make_step(width=256, batch_size=512)
 
@@ -53,7 +54,7 @@ def recorded_s(steps: int) -> float:
 def paired_ratio() -> float:
     """Short blocks in turn, so that both sides meet the same noise."""
     ratios = []
-    for _ in range(30):
+    for _ in range(PAIRED_ROUNDS):
         first, second, third, fourth = bare_s(5), recorded_s(5), recorded_s(5), bare_s(5)
         ratios.append((second + third) / (first + fourth))
     return statistics.median(ratios)
