@@ -26,8 +26,11 @@ def stored(tmp_path):
     return shutil.copytree(FORMAT_1_RUN, tmp_path / "run")
 
 
-def demo(path, buggy=SLOW, fixed=FAST, sha256="0", **options):
-    return str(store(path, [made_up_cell({"buggy": buggy, "fixed": fixed}, **options)], sha256))
+def demo(path, buggy=SLOW, fixed=FAST, sha256="0", yardstick_s=0.001, **options):
+    data = made_up_cell({"buggy": buggy, "fixed": fixed}, **options)
+    for trial in data.result.trials:
+        trial.yardstick_s = yardstick_s
+    return str(store(path, [data], sha256))
 
 
 def test_format_1_opens_whole_and_gives_the_same_bytes_twice(stored, tmp_path):
@@ -109,6 +112,11 @@ def test_runs_stand_side_by_side_and_are_never_pooled(tmp_path):
     [
         ({"torch": "3.0"}, 0, "| torch | 2.0 | 3.0 |"),
         ({"buggy": [6.0, 6.1, 5.9]}, 1, "3 s | 6 s | regression"),
+        ({"buggy": [6.0, 6.1, 5.9], "yardstick_s": 0.002}, 0, "6 s | machine 2.00× slower"),
+        ({"buggy": [6.0, 6.1, 5.9], "yardstick_s": 0.0012}, 1, "6 s | regression"),
+        ({"buggy": [6.0, 6.1, 5.9], "yardstick_s": None}, 1, "6 s | regression"),
+        ({"fixed": [0.5, 0.51, 0.49], "yardstick_s": 0.0005}, 0, "machine 2.00× faster"),
+        ({"yardstick_s": 0.0005}, 0, "0 regressions"),
         ({"buggy": [3.1, 3.2, 3.15]}, 0, "0 regressions"),
         ({"buggy": [3.0, 9.0, 30.0]}, 0, "0 regressions"),
         ({"fixed": [0.5, 0.51, 0.49]}, 0, "improvement"),

@@ -23,6 +23,7 @@ def test_growth_and_the_peak_inside_a_step(run, tmp_path):
     assert abs(cell.data.sample("fixed", MEMORY_GROWTH)[0]) < 4096
     assert cell.data.sample("fixed", PEAK_MEMORY) == pytest.approx([64 * MIB], rel=0.05)
     assert cell.data.trials("fixed")[0].steps["peak_resident_bytes"][4] < 8 * MIB
+    assert all(trial.yardstick_s > 0 for trial in cell.data.result.trials)
 
 
 @pytest.mark.parametrize(

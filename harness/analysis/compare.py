@@ -24,10 +24,12 @@ class Change:
     metric: Metric
     old: float
     new: float
+    drift: float | None = None
+    """The yardstick's time, new over old, where that can account for the change."""
 
     @property
     def is_regression(self) -> bool:
-        return self.new > self.old
+        return self.new > self.old and self.drift is None
 
 
 @dataclass(frozen=True)
@@ -131,16 +133,41 @@ def _outcome_changes(before: CellAnalysis, after: CellAnalysis) -> Iterator[Outc
 
 
 def _metric_changes(before: CellAnalysis, after: CellAnalysis) -> Iterator[Change]:
+    drift = _drift(before, after)
     for variant in after.cell.variants:
-        for metric, least in LEAST_CHANGE.items():
+        for metric in LEAST_CHANGE:
             was, now = before.data.sample(variant, metric), after.data.sample(variant, metric)
-            if was and now:
-                margin = max(least, LEAST_SHARE * min(abs(fmean(was)), abs(fmean(now))))
-                if (
-                    stats.difference(now, was, confidence=CONFIDENCE).within(-margin, margin)
-                    is False
-                ):
-                    yield Change(after, variant, metric, fmean(was), fmean(now))
+            if was and now and (direction := _direction(metric, was, now)):
+                by_machine = (
+                    metric == STEP_TIME
+                    and drift is not None
+                    and _direction(metric, [time_s * drift for time_s in was], now) != direction
+                )
+                means = fmean(was), fmean(now)
+                yield Change(after, variant, metric, *means, drift if by_machine else None)
+
+
+def _direction(metric: Metric, was: list[float], now: list[float]) -> int:
+    """1 for a clear rise, -1 for a clear fall, and otherwise 0."""
+    margin = max(LEAST_CHANGE[metric], LEAST_SHARE * min(abs(fmean(was)), abs(fmean(now))))
+    change = stats.difference(now, was, confidence=CONFIDENCE)
+    if change.within(-margin, margin) is not False:
+        return 0
+    return 1 if change.value > 0 else -1
+
+
+def _drift(before: CellAnalysis, after: CellAnalysis) -> float | None:
+    """How much slower the machine ran the new cell. None if either run did not record it."""
+    was, now = (
+        [
+            trial.yardstick_s
+            for variant in one.cell.variants
+            for trial in one.data.trials(variant, "time_s")
+            if trial.yardstick_s
+        ]
+        for one in (before, after)
+    )
+    return fmean(now) / fmean(was) if was and now else None
 
 
 def _facts(environment: Environment) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from pitfalls.analysis.compare import CONFIDENCE, LEAST_SHARE, Comparison
+from pitfalls.analysis.compare import CONFIDENCE, LEAST_SHARE, Change, Comparison
 from pitfalls.report.markup import markdown_text
 from pitfalls.report.wording import cell_label, count_of
 from pitfalls.units import format_quantity
@@ -18,6 +18,13 @@ def _section(title: str, headings: list[str], rows: list[list[str]]) -> str:
     cells.insert(1, ["-" * width for width in widths])
     lines = (" | ".join(map(str.ljust, row, widths)) for row in cells)
     return f"## {title}\n\n" + "\n".join(f"| {line} |" for line in lines)
+
+
+def _change_note(change: Change) -> str:
+    if change.drift is None:
+        return "regression" if change.is_regression else "improvement"
+    pace = "slower" if change.drift > 1 else "faster"
+    return f"machine {max(change.drift, 1 / change.drift):.2f}× {pace}"
 
 
 def comparison_text(comparison: Comparison) -> str:
@@ -40,7 +47,7 @@ def comparison_text(comparison: Comparison) -> str:
             x.variant,
             x.metric.label,
             *(format_quantity(value, x.metric.unit) for value in (x.old, x.new)),
-            remark(x.is_regression) or "improvement",
+            _change_note(x),
         ]
         for x in comparison.changes
     ]

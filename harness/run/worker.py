@@ -23,6 +23,7 @@ import torch
 from pitfalls.api import Run, Steps
 from pitfalls.probes.device import open_device
 from pitfalls.probes.memory import process_status_bytes, return_freed_memory
+from pitfalls.probes.yardstick import yardstick_s
 from pitfalls.run.budget import is_out_of_memory, lift_host_limit, limit_host_memory
 from pitfalls.run.environment import describe_environment
 from pitfalls.run.messages import SPOOL_FULL_EXIT_CODE, Order, TrialRequest
@@ -61,6 +62,7 @@ def run_trial(request: TrialRequest, guard_bytes: int | None, emit: Emit) -> Non
     if request.return_freed_memory:
         return_freed_memory()
     device = open_device(request.device)
+    emit(None, {"yardstick_s": round(yardstick_s(), 7)})
     # The system-wide clock, so that the parent can subtract its own reading.
     case_started_s = time.clock_gettime(time.CLOCK_MONOTONIC)
     emit(None, {"ready_at_s": case_started_s})

@@ -127,6 +127,7 @@ class Trial(Strict):
     major_faults: int | None = None
     swap_bytes: int | None = None
     other_cpu_cores: float | None = None
+    yardstick_s: float | None = None
     steps: dict[str, list[int | float | None]] = {}
 
     @model_validator(mode="after")

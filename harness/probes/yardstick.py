@@ -1,0 +1,16 @@
+"""How fast the machine is right now, by work that owes nothing to torch."""
+
+import statistics
+import time
+
+
+def yardstick_s() -> float:
+    """Stored runs are compared by this figure, so the loop must never change."""
+    times_s = []
+    for _ in range(3):
+        names: dict[int, str] = {}
+        started_s = time.perf_counter()
+        for number in range(6000):
+            names[number % 256] = str(number)
+        times_s.append(time.perf_counter() - started_s)
+    return statistics.median(times_s)
