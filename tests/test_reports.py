@@ -130,6 +130,17 @@ def test_compare(change, exit_code, words, tmp_path, capsys):
     assert words in " ".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.parametrize(("growth_bytes", "exit_code"), [(2_000, 0), (50_000, 1)])
+def test_a_slower_machine_does_not_excuse_a_new_leak(growth_bytes, exit_code, tmp_path):
+    for name, step_bytes, yardstick_s in (("old", 0, 0.001), ("new", growth_bytes, 0.1)):
+        data = made_up_cell({"buggy": SLOW, "fixed": FAST})
+        for trial in data.result.trials:
+            trial.yardstick_s = yardstick_s
+            trial.steps["live_bytes"] = [step * step_bytes for step in range(data.cell.steps)]
+        store(tmp_path / name, [data])
+    assert main(["compare", str(tmp_path / "old"), str(tmp_path / "new")]) == exit_code
+
+
 @pytest.mark.parametrize(
     ("text_format", "parts"),
     [

@@ -13,8 +13,8 @@ from pitfalls.store.schema import Environment
 # Higher than for a claim, because a comparison of two full runs makes hundreds of tests.
 CONFIDENCE = 0.99
 LEAST_SHARE = 0.1
-# Below these, a change is within what the probes and two runs of one machine can tell apart.
-LEAST_CHANGE = {STEP_TIME: 1e-4, PEAK_MEMORY: 4 * 2**20, MEMORY_GROWTH: 2**10}
+# A run's trials inherit one heap from the fork server, so their spread misses how two runs differ.
+LEAST_CHANGE = {STEP_TIME: 1e-4, PEAK_MEMORY: 16 * 2**20, MEMORY_GROWTH: 4 * 2**10}
 
 
 @dataclass(frozen=True)
