@@ -1,11 +1,12 @@
 """Commands and files as users write them, rightly and wrongly."""
 
 import json
+import os
 import subprocess
 import sys
 
 import pytest
-from helpers import FORMAT_1_RUN
+from helpers import FORMAT_1_RUN, pitfalls, write_case
 
 from pitfalls.cli import main
 from pitfalls.run.overrides import parse_overrides
@@ -93,6 +94,14 @@ def test_list_show_and_cfg(capsys):
     assert "+        model.states = model.zero_states(clip)" in capsys.readouterr().out
     assert main(["run", "case=item_sync", "--cfg", "job"]) == 0
     assert "cifar10_dir" in capsys.readouterr().out
+
+
+def test_an_ascii_terminal_gets_its_output(tmp_path):
+    write_case(tmp_path, variants={"buggy": "pass", "fixed": "pass"}, title="2× slower")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = pitfalls("show", "own", "--case-dir", tmp_path, env=ascii_only)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "2? slower" in done.stdout
 
 
 def test_commands_that_read_results_never_import_torch():
