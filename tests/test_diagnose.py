@@ -83,6 +83,12 @@ def test_is_silent_on_healthy_code_and_changes_no_output(path, diagnose):
     assert done.stdout == plain.stdout
 
 
+def test_a_buffer_still_levels_off_when_a_slow_machine_allows_few_looks(watch, tmp_path):
+    no_budget = "import torch, pitfalls.diagnose.watcher as w; w.CALM_SHARE = w._ALLOWANCE_S = 0\n"
+    name = script(tmp_path, no_budget + (SCRIPTS / "healthy_buffers.py").read_text())
+    assert watch(tmp_path / name)["findings"] == []
+
+
 # The case, its steps, and each finding: the kind, a part of the line to change, and the holder.
 CATALOGUE = [
     ("attention_subnormals", 24, [("subnormals", "softmax(dim=1)", None)]),

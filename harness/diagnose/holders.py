@@ -22,6 +22,7 @@ ENOUGH_CHAIN_LINKS = 5
 class Moment(NamedTuple):
     loop: Loop
     step: int
+    steps_by_loop: Counter[Loop]
     live_bytes: int
     resident_bytes: int
 
@@ -32,6 +33,7 @@ class Interval(NamedTuple):
     change: Change
     loop: Loop
     steps: int
+    steps_by_loop: Counter[Loop]
     held: float
     storage_bytes: float
     visible_bytes: float
@@ -90,9 +92,15 @@ class Holder:
         return best
 
     def own_intervals(self) -> list[Interval]:
-        """Those in the loop where it grows. That it rests during another loop means nothing."""
+        """In the steps of the loop where it grows. That it rests during another means nothing."""
         loop = Counter(interval.loop for interval in self.growth).most_common(1)[0][0]
-        return [interval for interval in self.intervals if interval.loop is loop]
+        # With few censuses, most of a loop's steps can lie in intervals that end in another loop.
+        return [
+            interval._replace(loop=loop, steps=interval.steps_by_loop[loop])
+            for interval in self.intervals
+            if interval.loop is loop
+            or (interval.steps_by_loop[loop] and interval.change in ("grew", "flat"))
+        ]
 
     def levels_off(self) -> bool:
         if self.is_capped or self.was_emptied:
@@ -152,6 +160,7 @@ class Holders:
             _change(holder, figures[0], figures[1]),
             now.loop,
             now.step - before.step,
+            now.steps_by_loop - before.steps_by_loop,
             figures[0] - holder.count,
             figures[1] - holder.storage_bytes,
             figures[2] - holder.visible_bytes,

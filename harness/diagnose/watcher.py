@@ -4,6 +4,7 @@ import os
 import sys
 import time
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import main_thread
@@ -199,7 +200,8 @@ class Watcher:
 
     def _look(self, loop: Loop, frame: FrameType) -> None:
         resident_bytes = self._memory.read()["resident_bytes"] or 0
-        moment = Moment(loop, self.step, self._live_bytes(), resident_bytes)
+        steps_by_loop = Counter({one: one.steps for one in self.steps.loops.values()})
+        moment = Moment(loop, self.step, steps_by_loop, self._live_bytes(), resident_bytes)
         census = take_census(frame)
         self._holders.update(census, moment)
         self.hooks.paths |= census.hook_paths
