@@ -38,6 +38,7 @@ _ALLOWANCE_S = 0.04
 _URGENT_ALLOWANCE_S = 1.0
 _TRACED_STEPS = 2
 _MOST_TRACES = 25
+_MOST_EXTRA_TRACES = 4
 _MOST_WATCHES = 8
 # Until an optimizer first steps, this many backward passes may all belong to one step.
 _MOST_ACCUMULATED = 64
@@ -196,7 +197,13 @@ class Watcher:
             budget_s = _URGENT_ALLOWANCE_S + URGENT_SHARE * elapsed_s
         # Whatever they cost, a few are needed early in each loop and then at every doubling.
         is_forced = loop.steps <= 3 or loop.steps.bit_count() == 1
-        return is_forced or self._census_s < budget_s
+        awaits_trace = self._wants_extra_trace() and sys.gettrace() is None and not self._tracer
+        return is_forced or awaits_trace or self._census_s < budget_s
+
+    def _wants_extra_trace(self) -> bool:
+        """For a finding that needs a line, but has no holder."""
+        is_wanted = self._graphs.wants_trace or self._subnormals.wants_trace
+        return is_wanted and self._extra_traces < _MOST_EXTRA_TRACES
 
     def _look(self, loop: Loop, frame: FrameType) -> None:
         resident_bytes = self._memory.read()["resident_bytes"] or 0
@@ -224,9 +231,7 @@ class Watcher:
             and kept_tensors.is_suspect(holder)
         ]
         wanted = sorted(wanted, key=lambda pair: pair[0].trace_attempts)[:_MOST_WATCHES]
-        extra = (
-            self._graphs.wants_trace or self._subnormals.wants_trace
-        ) and self._extra_traces < 4
+        extra = self._wants_extra_trace()
         if wanted or extra:
             self._extra_traces += extra
             self._traced = [holder for holder, _ in wanted]
