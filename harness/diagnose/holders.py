@@ -139,6 +139,7 @@ class Holders:
 
     def update(self, census: Census, now: Moment) -> None:
         before, self._previous = self._previous or now, now
+        steps_by_loop = now.steps_by_loop - before.steps_by_loop
         for key in census.holdings.keys() - self.by_key.keys():
             self.by_key[key] = Holder(key[1])
         for key, holder in list(self.by_key.items()):
@@ -146,10 +147,15 @@ class Holders:
             if holding is None and not holder.intervals and not holder.chain:
                 del self.by_key[key]
             else:
-                self._advance(holder, holding, before, now)
+                self._advance(holder, holding, before, now, steps_by_loop)
 
     def _advance(
-        self, holder: Holder, holding: Holding | None, before: Moment, now: Moment
+        self,
+        holder: Holder,
+        holding: Holding | None,
+        before: Moment,
+        now: Moment,
+        steps_by_loop: Counter[Loop],
     ) -> None:
         figures = (
             (holding.count, holding.storage_bytes, holding.visible_bytes, holding.graph_count)
@@ -160,7 +166,7 @@ class Holders:
             _change(holder, figures[0], figures[1]),
             now.loop,
             now.step - before.step,
-            now.steps_by_loop - before.steps_by_loop,
+            steps_by_loop,
             figures[0] - holder.count,
             figures[1] - holder.storage_bytes,
             figures[2] - holder.visible_bytes,

@@ -197,8 +197,11 @@ class Watcher:
             budget_s = _URGENT_ALLOWANCE_S + URGENT_SHARE * elapsed_s
         # Whatever they cost, a few are needed early in each loop and then at every doubling.
         is_forced = loop.steps <= 3 or loop.steps.bit_count() == 1
-        awaits_trace = self._wants_extra_trace() and sys.gettrace() is None and not self._tracer
+        awaits_trace = self._wants_extra_trace() and self._can_trace()
         return is_forced or awaits_trace or self._census_s < budget_s
+
+    def _can_trace(self) -> bool:
+        return self._tracer is None and sys.gettrace() is None  # a debugger has the first claim
 
     def _wants_extra_trace(self) -> bool:
         """For a finding that needs a line, but has no holder."""
@@ -218,7 +221,7 @@ class Watcher:
         self._parameters = [weakref.ref(x) for x in by_size if not torch.nn.parameter.is_lazy(x)]
         self._is_urgent = any(map(kept_tensors.is_urgent, self._holders.by_key.values()))
         self._next_census[loop] = loop.steps + max(1, loop.steps // (24 if self._is_urgent else 8))
-        if self._tracer is None and sys.gettrace() is None:  # a debugger has the first claim
+        if self._can_trace():
             self._start_trace(census, frame)
 
     def _start_trace(self, census: Census, frame: FrameType) -> None:
