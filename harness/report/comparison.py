@@ -28,16 +28,13 @@ def _change_note(change: Change) -> str:
 
 
 def comparison_text(comparison: Comparison) -> str:
-    def remark(is_regression: bool) -> str:
-        return "regression" if is_regression else ""
-
     outcomes = [
         [
             cell_label(x.cell),
             f"status of {x.variant}" if x.variant else "verdict",
             x.old,
             x.new,
-            remark(x.is_regression),
+            "regression" if x.is_regression else "",
         ]
         for x in comparison.outcomes
     ]
