@@ -156,8 +156,8 @@ def _place(axes: Axes, cells: list[CellAnalysis], key: str) -> list[tuple[float,
 def overview_title(analyses: list[CellAnalysis]) -> str:
     counts = Counter(one.verdict for one in analyses).most_common()
     tally = ", ".join(f"{count} {verdict.replace('_', ' ')}" for verdict, count in counts)
-    benchmarks = wording.count_of(len(analyses), "benchmark")
-    return f"{benchmarks} of known PyTorch failures, buggy against fixed: {tally}"
+    benchmarks = wording.count_of(len(analyses), "PyTorch benchmark")
+    return f"{benchmarks}, buggy against fixed: {tally}"
 
 
 def overview(analyses: list[CellAnalysis]) -> Figure:
