@@ -27,19 +27,16 @@ lint: $(VENV)/.installed-dev ## Run ruff and strict mypy, and check that the doc
 	@rm -rf build/typing && mkdir -p build/typing/pitfalls
 	@cd build/typing/pitfalls && ln -s ../../../harness/* ../../../cases ../../../conf .
 	$(BIN)/mypy -p pitfalls
-	$(BIN)/python -m pitfalls.report.docs --check
+	$(BIN)/python -m pitfalls.reference.docs --check
 
 calibrate: $(VENV)/.installed-dev ## Measure the harness itself, or a part: make calibrate only=leaks
 	$(BIN)/python -m pitfalls.calibration results/calibration.json $(only)
 
-reference: install ## Renew results/reference, then the docs
-	$(BIN)/pitfalls run batch_factor=0.5,1,2 out=build/reference
-	$(BIN)/python -m pitfalls.report.reference build/reference results/reference
-	rm -r build/reference
-	$(BIN)/python -m pitfalls.report.docs
+reference: install ## Renew what changed in this hardware's reference: make reference device=cuda minutes=8
+	@$(BIN)/python -m pitfalls.reference $(overrides)
 
 docs: install ## Write the generated pages from the cases and results/
-	$(BIN)/python -m pitfalls.report.docs
+	$(BIN)/python -m pitfalls.reference.docs
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

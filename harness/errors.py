@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from pydantic import ValidationError
 
+from pitfalls.catalogue.devices import DEVICE_TYPES
+
 
 class PitfallsError(Exception):
     """The command was sound but could not be carried out."""
@@ -38,6 +40,8 @@ def describe_invalid(error: ValidationError) -> str:
     cause = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
         cause = "unknown key"
+    elif isinstance(problem["input"], dict) and set(problem["input"]) & {"default", *DEVICE_TYPES}:
+        cause += ". A value by device needs `default`, and may name " + ", ".join(DEVICE_TYPES)
     elif (
         key and problem["type"] != "value_error" and isinstance(problem["input"], str | float | int)
     ):

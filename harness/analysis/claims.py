@@ -8,9 +8,10 @@ from typing import Literal
 import numpy as np
 
 from pitfalls.analysis import stats
+from pitfalls.analysis.doubts import core_shortage, doubt_about_failure
 from pitfalls.analysis.samples import CellData
 from pitfalls.catalogue.formula import evaluate
-from pitfalls.catalogue.metrics import EXACT_COLUMNS, PROBE_LABELS, Metric
+from pitfalls.catalogue.metrics import EXACT_COLUMNS, PROBE_BY_COLUMN, Metric
 from pitfalls.catalogue.spec import HARDWARE_LABELS, Claim
 from pitfalls.units import Unit, format_quantity
 
@@ -44,11 +45,10 @@ def format_estimate(estimate: stats.Estimate | None, unit: Unit) -> str:
 
 
 def judge(claim: Claim, data: CellData) -> Judgement:
-    names = data.cell.formula_names
     if claim.hardware and not _has_hardware(claim.hardware, data):
         note = f"needs {HARDWARE_LABELS[claim.hardware]}"
         return Judgement(claim, "not_applicable", note=note, lacks_hardware=True)
-    if claim.when is not None and not evaluate(claim.when, names):
+    if claim.when is not None and not evaluate(claim.when, data.formula_names):
         return Judgement(claim, "not_applicable", note=f"applies only when {claim.when}")
     for variant in claim.variants:
         if not data.trials(variant):
@@ -58,9 +58,8 @@ def judge(claim: Claim, data: CellData) -> Judgement:
         judgement = _judge_bounds(claim, Metric.parse(claim.metric), data)
     else:
         judgement = _judge_same(claim, data) if claim.same else _judge_status(claim, data)
-    if judgement.outcome == "refuted" and claim.firm_when and not evaluate(claim.firm_when, names):
-        note = f"fails here, too far from the case's sizes: it is firm when {claim.firm_when}"
-        return replace(judgement, outcome="inconclusive", note=note)
+    if judgement.outcome == "refuted" and (doubt := doubt_about_failure(claim, data)):
+        return replace(judgement, outcome="inconclusive", note=f"fails here, {doubt}")
     return judgement
 
 
@@ -73,7 +72,7 @@ def _has_hardware(hardware: str, data: CellData) -> bool:
 
 
 def _judge_bounds(claim: Claim, metric: Metric, data: CellData) -> Judgement:
-    names = data.cell.formula_names
+    names = data.formula_names
     at_least = -math.inf if claim.at_least is None else evaluate(claim.at_least, names)
     at_most = math.inf if claim.at_most is None else evaluate(claim.at_most, names)
     unit: Unit = "ratio" if claim.over else metric.unit
@@ -118,9 +117,11 @@ def _judge_bounds(claim: Claim, metric: Metric, data: CellData) -> Judgement:
             else "the interval spans the bound"
         )
         advice = f"raise repeats (now {data.cell.repeats}) or steps, on a quiet machine"
-        if metric.column in PROBE_LABELS:
+        if metric.column in PROBE_BY_COLUMN:
             advice = f"raise case.evidence_trials (now {data.cell.spec.evidence_trials})"
-        return replace(found, outcome="inconclusive", note=f"{cause}; {advice}")
+        return replace(
+            found, outcome="inconclusive", note=f"{cause}; {core_shortage(data) or advice}"
+        )
     return found if inside_bounds else replace(found, outcome="refuted")
 
 

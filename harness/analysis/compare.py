@@ -172,7 +172,10 @@ def _drift(before: CellAnalysis, after: CellAnalysis) -> float | None:
 
 def _facts(environment: Environment) -> dict[str, object]:
     volatile = {"versions", "device", "machine_token", "subnormal_slowdown"}
-    return {**environment.model_dump(exclude=volatile), **environment.versions}
+    by_device = {"gpu_settings", "enforces_budget"}
+    facts = environment.model_dump(exclude=volatile | by_device)
+    facts["usable_cores"] = f"{environment.usable_cores or environment.cpu_cores or 0:g}"
+    return facts | environment.versions | environment.gpu_settings
 
 
 def _environment_changes(old: RunAnalysis, new: RunAnalysis) -> dict[str, tuple[str, str]]:

@@ -31,6 +31,13 @@ def memory_trend(data: CellData, variant: str) -> str | None:
 
 def remedy_effect(data: CellData, remedy: str, metric: Metric) -> str:
     """How much of the gap between `buggy` and `fixed` a remedy closes."""
+    effect = _remedy_effect(data, remedy, metric)
+    if data.is_resident_fallback(metric.column) and not effect.startswith(("helps:", "fails")):
+        return "cannot tell from resident memory"
+    return effect
+
+
+def _remedy_effect(data: CellData, remedy: str, metric: Metric) -> str:
     failures = {
         name: {trial.status for trial in data.trials(name, "time_s")} - {"ok"}
         for name in ("buggy", "fixed", remedy)

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pitfalls.analysis import stats
-from pitfalls.catalogue.metrics import EXACT_COLUMNS, PEAK_MEMORY, PROBE_LABELS, Metric
+from pitfalls.catalogue.devices import device_type, has_own_memory
+from pitfalls.catalogue.metrics import EXACT_COLUMNS, PEAK_MEMORY, PROBE_BY_COLUMN, Metric
 from pitfalls.store.schema import Cell, CellResult, Trial
 
 Series = NDArray[np.float64]
@@ -29,12 +30,31 @@ class CellData:
     def on_accelerator(self) -> bool:
         return self.device != "cpu"
 
+    @property
+    def has_event_times(self) -> bool:
+        if device_type(self.device) == "mps":  # only format 1 stored any there
+            return any("device_s" in trial.steps for trial in self.all_trials)
+        return device_type(self.device) == "cuda"
+
+    @property
+    def all_trials(self) -> list[Trial]:
+        return self.result.trials if self.result else []
+
+    @property
+    def formula_names(self) -> dict[str, object]:
+        return self.cell.formula_names | {"device": self.device}  # `auto` has been settled
+
+    def is_resident_fallback(self, column: str) -> bool:
+        """Whether resident memory, which also counts fragmentation, stands in for live bytes."""
+        source = self.result.environment.live_memory_source if self.result else None
+        return source == "rss" and self._stored_name(column) == "live_bytes"
+
     def trials(self, variant: str, column: str | None = None) -> list[Trial]:
         """A variant's trials; with a column, only those of the pass that measures it."""
-        kind = "evidence" if column in PROBE_LABELS else "timing"
+        kind = "evidence" if column in PROBE_BY_COLUMN else "timing"
         found = [
             trial
-            for trial in (self.result.trials if self.result else [])
+            for trial in self.all_trials
             if trial.variant == variant and (column is None or trial.kind == kind)
         ]
         return sorted(found, key=lambda trial: (trial.kind != "timing", trial.repeat))
@@ -47,12 +67,13 @@ class CellData:
     def _stored_name(self, column: str) -> str:
         """`time_s`, `memory_bytes` and `peak_bytes` mean the figure on the cell's own device."""
         phase, dot, name = column.rpartition(".")
-        on_cpu, on_accelerator = {
-            "time_s": ("wall_s", "device_s"),
-            "memory_bytes": ("live_bytes", "device_allocated_bytes"),
-            "peak_bytes": ("peak_resident_bytes", "device_peak_bytes"),
-        }.get(name, (name, name))
-        return phase + dot + (on_accelerator if self.on_accelerator else on_cpu)
+        on_device = has_own_memory(self.device)
+        meanings = {
+            "time_s": "device_s" if self.has_event_times else "wall_s",
+            "memory_bytes": "device_allocated_bytes" if on_device else "live_bytes",
+            "peak_bytes": "device_peak_bytes" if on_device else "peak_resident_bytes",
+        }
+        return phase + dot + meanings.get(name, name)
 
     def sample(self, variant: str, metric: Metric, *, partial: bool = False) -> list[float]:
         """One value per trial. `partial` admits a total or a peak from a trial that ended early."""
@@ -74,10 +95,9 @@ class CellData:
         return stats.mean(sample, exact=metric.column in EXACT_COLUMNS) if sample else None
 
     def phases(self) -> list[str]:
-        columns = (
-            name for trial in (self.result.trials if self.result else []) for name in trial.steps
-        )
-        return list(dict.fromkeys(name.rpartition(".")[0] for name in columns if "." in name))
+        columns = (name for trial in self.all_trials for name in trial.steps)
+        names = dict.fromkeys(name.rpartition(".")[0] for name in columns if "." in name)
+        return sorted(names, key=lambda name: name == "submit")  # it can fall inside any other
 
     def _reduce(self, series: Series, reducer: str) -> float | None:
         steady = series[min(self.cell.spec.warmup_steps, len(series) // 2) :]

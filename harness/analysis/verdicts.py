@@ -6,6 +6,7 @@ from typing import Literal
 from pitfalls.analysis.claims import Judgement, judge
 from pitfalls.analysis.samples import CellData
 from pitfalls.catalogue.metrics import Metric
+from pitfalls.catalogue.spec import Headline
 from pitfalls.store.folder import StoredRun
 from pitfalls.store.schema import Cell
 
@@ -30,8 +31,18 @@ class CellAnalysis:
         return self.data.cell
 
     @property
+    def can_show_symptom(self) -> bool:
+        symptoms = [found for found in self.judgements.values() if found.claim.shows == "symptom"]
+        return not symptoms or not all(found.lacks_hardware for found in symptoms)
+
+    @property
+    def headline(self) -> Headline:
+        headline = self.cell.spec.headline_for(self.cell.workload)
+        return headline if self.can_show_symptom else headline.otherwise or headline
+
+    @property
     def headline_metric(self) -> Metric:
-        return Metric.parse(self.cell.spec.headline_for(self.cell.workload).metric)
+        return Metric.parse(self.headline.metric)
 
     @property
     def has_trials(self) -> bool:
@@ -72,7 +83,7 @@ def analyse_cell(data: CellData) -> CellAnalysis:
 
 
 def _decide(data: CellData, judgements: dict[str, Judgement]) -> tuple[Verdict, str]:
-    cell, trials = data.cell, data.result.trials if data.result else []
+    cell, trials = data.cell, data.all_trials
     for trial in trials:
         if trial.status in ("crashed", "timeout") and not cell.expects(trial):
             return "error", f"{trial.variant}: {trial.cause} (see {trial.log})"

@@ -11,9 +11,15 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from pitfalls.catalogue.metrics import COLUMN_LABELS, PHASE_CLOCKS, PROBE_LABELS, Metric
+from pitfalls.catalogue.metrics import (
+    BUILT_IN_PHASES,
+    COLUMN_LABELS,
+    PHASE_CLOCKS,
+    PROBE_BY_COLUMN,
+    Metric,
+)
 from pitfalls.catalogue.source import BUILT_IN_FOLDER, CaseCode
-from pitfalls.catalogue.spec import NAME_PATTERN, CaseSpec, at_scale
+from pitfalls.catalogue.spec import NAME_PATTERN, CaseSpec, resolved
 from pitfalls.errors import UsageError, describe_invalid, describe_unknown
 
 MAX_YAML_BYTES = 2**20
@@ -75,37 +81,38 @@ class Case:
 
     @cached_property
     def spec(self) -> CaseSpec:
-        """The case as written, at the default scale."""
+        """The case as written, at the default scale, on a CPU."""
         return self.checked_spec(self.raw, "quick")
 
     @cached_property
     def _columns(self) -> list[str]:
-        phases = sorted({"load", *self.code.names_given_to("phase")})
+        phases = sorted({*BUILT_IN_PHASES, *self.code.names_given_to("phase")})
         timed = [f"{phase}.{clock}" for phase in phases for clock in PHASE_CLOCKS]
         return [*COLUMN_LABELS, *sorted(self.code.names_given_to("record")), *timed]
 
-    def checked_spec(self, raw: dict[str, Any], scale: str) -> CaseSpec:
+    def checked_spec(self, raw: dict[str, Any], scale: str, device_type: str = "cpu") -> CaseSpec:
         try:
-            spec = CaseSpec.model_validate(at_scale(raw, scale))
+            spec = CaseSpec.model_validate(resolved(raw, scale, device_type))
         except ValidationError as error:
             raise UsageError(f"{self.yaml_path}: {describe_invalid(error)}") from None
         for variant in spec.variants:
             self.code.check_variant(variant)
         for workload in spec.workloads:
-            column = Metric.parse(spec.headline_for(workload).metric).column
-            self._check_column("headline", column, spec)
+            for form in spec.headline_for(workload).forms:
+                self._check_column("headline", Metric.parse(form.metric).column, spec)
         for name, claim in spec.claims.items():
             for column in [Metric.parse(claim.metric).column] if claim.metric else claim.same:
                 self._check_column(f"claims.{name}", column, spec)
         return spec
 
     def _check_column(self, key: str, column: str, spec: CaseSpec) -> None:
-        known = [*self._columns, *spec.probes]
+        probed = [name for name, probe in PROBE_BY_COLUMN.items() if probe in spec.probes]
+        known = [*self._columns, *probed]
         if column in known:
             return
         problem = describe_unknown("metric column", column, known)
-        if column in PROBE_LABELS:
-            problem = f"add '{column}' to probes to measure it"
+        if column in PROBE_BY_COLUMN:
+            problem = f"add '{PROBE_BY_COLUMN[column]}' to probes to measure it"
         raise UsageError(f"{self.yaml_path}: {key}: {problem}")
 
 

@@ -22,8 +22,11 @@ COLUMN_LABELS = {
     "loss": "loss",
 }
 PHASE_CLOCKS = ("time_s", "wall_s", "cpu_s", "device_s")
+# The harness's own phases: fetching an item, and on a device with a queue, waiting for room in it.
+BUILT_IN_PHASES = ("load", "submit")
 
-# The evidence pass. Each is a module of this name under probes/, and gives a column of this name.
+# The evidence pass. Each is a module of this name under probes/. All but `peak_parts` give one
+# column, of the same name.
 PROBE_LABELS = {
     "autograd_nodes": "new autograd nodes",
     "host_reads": "host reads",
@@ -31,7 +34,18 @@ PROBE_LABELS = {
     "subnormal_share": "subnormal share of gradients",
     "compiles": "compiled graphs",
     "tree_pss_bytes": "process-tree PSS",
+    "peak_parts": "what fills the peak",
 }
+PEAK_PART_LABELS = {
+    "peak_part_weights_bytes": "weights",
+    "peak_part_optimizer_bytes": "optimizer state",
+    "peak_part_gradients_bytes": "gradients",
+    "peak_part_forward_bytes": "activations and data",
+    "peak_part_temporary_bytes": "temporary tensors",
+}
+PROBE_BY_COLUMN = {name: name for name in PROBE_LABELS if name != "peak_parts"} | dict.fromkeys(
+    PEAK_PART_LABELS, "peak_parts"
+)
 # Counts do not vary between processes, so one trial settles them.
 EXACT_COLUMNS = frozenset({"autograd_nodes", "host_reads", "hidden_syncs", "compiles"})
 
@@ -63,7 +77,7 @@ def column_label(column: str) -> str:
     if phase:
         return f"{phase} {COLUMN_LABELS.get(clock, clock).removeprefix('step ')}"
     own_label = re.sub(r"_(s|bytes)$", "", column).replace("_", " ")
-    return COLUMN_LABELS.get(column) or PROBE_LABELS.get(column) or own_label
+    return (PEAK_PART_LABELS | PROBE_LABELS | COLUMN_LABELS).get(column, own_label)
 
 
 @dataclass(frozen=True)
@@ -86,6 +100,10 @@ class Metric:
     @property
     def unit(self) -> Unit:
         return "ratio" if self.reducer in ("drift", "jump") else column_unit(self.column)
+
+    @property
+    def is_time(self) -> bool:
+        return column_unit(self.column) == "s"
 
     @property
     def label(self) -> str:

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from pitfalls.catalogue.devices import DEVICE_TYPES
 from pitfalls.catalogue.metrics import PROBE_LABELS, Metric
 from pitfalls.errors import describe_unknown
 
@@ -25,8 +26,14 @@ HARDWARE_LABELS = {
     "cpu": "a CPU",
     "subnormal_penalty": "a CPU that is slow on subnormal floats",
 }
+# Which devices a case runs on decides which cells there are, and nothing within one.
+_WORDING_KEYS = (
+    *("title", "tags", "symptom", "cause", "reported", "inferred", "amplified", "notes"),
+    *("sources", "headline", "also_on", "skip_on"),
+)
 
 Status = Literal["ok", "oom", "timeout", "crashed", "skipped"]
+DeviceType = Literal["cpu", "lazy", "cuda", "mps"]
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Formula = Annotated[str, BeforeValidator(str)]
 
@@ -96,11 +103,18 @@ class Headline(Strict):
 
     metric: MetricText
     title: str
-    plot: Literal["steps", "seeds", "bars", "phases", "budget"] = "steps"
+    plot: Literal["steps", "seeds", "bars", "phases", "waits", "budget"] = "steps"
+    otherwise: "Headline | None" = None
+    """Takes over where the hardware cannot show the symptom."""
+
+    @property
+    def forms(self) -> "list[Headline]":
+        return [self, *(self.otherwise.forms if self.otherwise else [])]
 
 
 class Workload(Strict):
     about: str = ""
+    batch_size: PositiveInt | None = None
     memory_limit: Formula | None = None
     headline: Headline | None = None
 
@@ -111,7 +125,7 @@ class Reference(Strict):
 
 
 class CaseSpec(Strict):
-    """A case at one scale."""
+    """A case at one scale, on one type of device."""
 
     title: str
     tags: list[str] = []
@@ -119,6 +133,7 @@ class CaseSpec(Strict):
     cause: str
     reported: str = ""
     inferred: str = ""
+    amplified: str = ""
     notes: list[str] = []
     sources: list[Reference] = []
 
@@ -129,6 +144,8 @@ class CaseSpec(Strict):
     probes: list[str] = ["autograd_nodes", "host_reads", "subnormal_share"]
     return_freed_memory: bool = False
     evidence_trials: int = Field(default=1, ge=1, le=1000)
+    also_on: list[Literal["lazy"]] = []
+    skip_on: dict[DeviceType, str | None] = {}
 
     workloads: dict[Name, Workload] = Field(default={"main": Workload()}, min_length=1)
     variants: dict[Name, str]
@@ -155,7 +172,8 @@ class CaseSpec(Strict):
         for workload in self.workloads:
             if not any(claim.shows == "symptom" for claim in self.claims_for(workload).values()):
                 raise ValueError(f"claims: none shows the symptom in the workload '{workload}'")
-            for name in PLACEHOLDER.findall(self.headline_for(workload).title):
+            titles = " ".join(form.title for form in self.headline_for(workload).forms)
+            for name in PLACEHOLDER.findall(titles):
                 if name not in fillable:
                     raise ValueError(f"headline: {describe_unknown('placeholder', name, fillable)}")
         return self
@@ -168,11 +186,34 @@ class CaseSpec(Strict):
     def headline_for(self, workload: str) -> Headline:
         return self.workloads[workload].headline or self.headline
 
+    def batch_size_for(self, workload: str) -> int:
+        return self.workloads[workload].batch_size or self.batch_size
 
-def at_scale(node: Any, scale: str) -> Any:
-    """Replace each `{smoke: a, quick: b, full: c}` by its value; a missing scale takes `quick`."""
+    def measured_terms(self) -> dict[str, Any]:
+        """All that bears on a measurement or a verdict, which leaves out the wording."""
+        wording: dict[str, Any] = dict.fromkeys(_WORDING_KEYS, True)
+        wording["workloads"] = {"__all__": {"about", "headline"}}
+        wording["claims"] = {"__all__": {"says"}}
+        return self.model_dump(exclude=wording) | {"variants": list(self.variants)}
+
+    def why_skipped(self, workload: str, device_type: str) -> str | None:
+        """Why the workload would mean nothing on this type of device."""
+        reasons = {str(name): reason for name, reason in self.skip_on.items()}
+        if reason := reasons.get(device_type):
+            return reason
+        symptoms = [x for x in self.claims_for(workload).values() if x.shows == "symptom"]
+        is_timed = any(x.metric and Metric.parse(x.metric).is_time for x in symptoms)
+        if device_type == "lazy" and "lazy" not in self.also_on and not is_timed:
+            return "lazy is not a GPU and shows only waits, but this symptom is not one of time"
+        return None
+
+
+def resolved(node: Any, scale: str, device_type: str) -> Any:
+    """Replace each `{smoke: a, quick: b, full: c}` and `{default: a, cuda: b}` by its value."""
     if not isinstance(node, dict):
         return node
     if "quick" in node and set(node) <= set(SCALES):
-        return node.get(scale, node["quick"])
-    return {key: at_scale(value, scale) for key, value in node.items()}
+        return resolved(node.get(scale, node["quick"]), scale, device_type)
+    if "default" in node and len(node) > 1 and set(node) <= {"default", *DEVICE_TYPES}:
+        return resolved(node.get(device_type, node["default"]), scale, device_type)
+    return {key: resolved(value, scale, device_type) for key, value in node.items()}

@@ -7,7 +7,7 @@ import torch
 
 
 class Probe:
-    """Gives one number per step. Too costly to run beside the clock."""
+    """Gives a number per step, or several by column. Too costly to run beside the clock."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -20,7 +20,7 @@ class Probe:
     def start_step(self) -> None:
         self.count = 0
 
-    def read(self) -> float | None:
+    def read(self) -> float | dict[str, float | None] | None:
         return self.count
 
 

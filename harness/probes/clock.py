@@ -24,6 +24,7 @@ class Span:
         self.prefix = prefix
 
     def __enter__(self) -> None:
+        self._timer.open_spans.append(self)
         self.start_event: Event | None = self._timer.device.mark()
         self.cpu_s = -self._timer.clock.cpu_s()
         self.wall_s = -self._timer.clock.wall_s()
@@ -32,13 +33,28 @@ class Span:
         self.wall_s += self._timer.clock.wall_s()
         self.cpu_s += self._timer.clock.cpu_s()
         self.end_event: Event | None = self._timer.device.mark()
+        self._timer.open_spans.remove(self)
         self._timer.closed_spans.append(self)
+
+
+class Interruption(Span):
+    """The harness's own phase, which can fall inside one of the case's and is taken out of it."""
+
+    __slots__ = ()
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        for span in self._timer.open_spans:
+            if span.prefix:
+                span.wall_s -= self.wall_s
+                span.cpu_s -= self.cpu_s
 
 
 class StepTimer:
     def __init__(self, device: Device, clock: HostClock) -> None:
         self.device = device
         self.clock = clock
+        self.open_spans: list[Span] = []
         self.closed_spans: list[Span] = []
         self._step = Span(self, "")
         self._in_flight: deque[tuple[int, list[Span]]] = deque()

@@ -1,8 +1,17 @@
-"""The one place that knows how devices differ."""
+"""What the harness asks of a device. cuda.py, lazy.py and mps.py answer for theirs."""
 
+import importlib
+import math
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import torch
+
+from pitfalls.catalogue.devices import device_type
+
+Timed = Callable[[], AbstractContextManager[None]]
 
 
 class DeviceUnavailableError(Exception):
@@ -17,6 +26,24 @@ class Event(Protocol):
     def elapsed_time(self, end_event: Any) -> float: ...
 
 
+class ValueStore:
+    """One number a step, left on its device so that nothing waits for it."""
+
+    def __init__(self, step_count: int) -> None:
+        self._step_count = step_count
+        self._buffer: torch.Tensor | None = None
+
+    def put(self, step: int, value: torch.Tensor) -> None:
+        if self._buffer is None:
+            self._buffer = torch.full((self._step_count,), torch.nan, device=value.device)
+        self._buffer[step] = value
+
+    def read(self) -> dict[int, float]:
+        """Only the steps that were put here: the same name may have had floats in others."""
+        values = [] if self._buffer is None else self._buffer.tolist()
+        return {step: value for step, value in enumerate(values) if not math.isnan(value)}
+
+
 class Device:
     """The CPU, which has no queue and no memory of its own. Accelerators extend it."""
 
@@ -25,6 +52,26 @@ class Device:
 
     def product_name(self) -> str | None:
         return None
+
+    def versions(self) -> dict[str, str | None]:
+        return {}
+
+    def settings(self) -> dict[str, str]:
+        """Switches that change the device's speed or results."""
+        return {}
+
+    def warm_up(self) -> None:
+        """Pay what libraries cost once, and count memory from there."""
+
+    def submitting(self, timed: Timed) -> AbstractContextManager[object]:
+        """Held for the whole trial. Any wait to hand work over happens inside `timed()`."""
+        return nullcontext()
+
+    def finish_step(self, timed: Timed, *, is_last: bool) -> None:
+        """Called before the step's clock stops."""
+
+    def value_store(self, step_count: int) -> "ValueStore":
+        return ValueStore(step_count)
 
     def mark(self) -> Event | None:
         """Queue a timestamp, without waiting."""
@@ -44,80 +91,6 @@ class Device:
         return False
 
 
-class CudaDevice(Device):
-    def __init__(self, name: str) -> None:
-        if not torch.cuda.is_available():
-            built = "finds no CUDA device" if torch.version.cuda else "was built without CUDA"
-            raise DeviceUnavailableError(f"{name} is not available: torch {built}")
-        index = int(name.partition(":")[2] or 0)
-        if index >= torch.cuda.device_count():
-            count = torch.cuda.device_count()
-            raise DeviceUnavailableError(f"{name} is not available: torch finds {count} device(s)")
-        super().__init__(f"cuda:{index}")
-        torch.cuda.set_device(index)
-        torch.cuda.synchronize()  # creates the context, which must not be billed to a step
-
-    def product_name(self) -> str:
-        return torch.cuda.get_device_name(self.torch_device)
-
-    def mark(self) -> Event:
-        event: torch.cuda.Event = torch.cuda.Event(enable_timing=True)
-        event.record()
-        return event
-
-    def synchronize(self) -> None:
-        torch.cuda.synchronize(self.torch_device)
-
-    def memory(self) -> dict[str, int | None]:
-        stats = torch.cuda.memory_stats(self.torch_device)
-        return {
-            "device_allocated_bytes": stats.get("allocated_bytes.all.current"),
-            "device_reserved_bytes": stats.get("reserved_bytes.all.current"),
-            "device_peak_bytes": stats.get("allocated_bytes.all.peak"),
-        }
-
-    def reset_peak(self) -> None:
-        torch.cuda.reset_peak_memory_stats(self.torch_device)
-
-    def limit_memory(self, budget_bytes: int) -> bool:
-        total_bytes = torch.cuda.get_device_properties(self.torch_device).total_memory
-        allowed_bytes = torch.cuda.memory_reserved(self.torch_device) + budget_bytes
-        share = min(1.0, allowed_bytes / total_bytes)
-        torch.cuda.set_per_process_memory_fraction(share, self.torch_device)
-        return True
-
-
-class MpsDevice(Device):
-    def __init__(self) -> None:
-        if not torch.backends.mps.is_available():
-            raise DeviceUnavailableError("mps is not available: it needs macOS and an Apple GPU")
-        super().__init__("mps")
-
-    def product_name(self) -> str:
-        return "Apple GPU (MPS)"
-
-    def mark(self) -> Event:
-        event = torch.mps.event.Event(enable_timing=True)
-        event.record()
-        return event
-
-    def synchronize(self) -> None:
-        torch.mps.synchronize()
-
-    def memory(self) -> dict[str, int | None]:
-        return {
-            "device_allocated_bytes": torch.mps.current_allocated_memory(),
-            "device_reserved_bytes": torch.mps.driver_allocated_memory(),
-            "device_peak_bytes": None,  # torch keeps no peak for MPS
-        }
-
-    def limit_memory(self, budget_bytes: int) -> bool:
-        allowed_bytes = torch.mps.driver_allocated_memory() + budget_bytes
-        share = min(1.0, allowed_bytes / torch.mps.recommended_max_memory())
-        torch.mps.set_per_process_memory_fraction(share)
-        return True
-
-
 def resolve_device_name(name: str) -> str:
     if name != "auto":
         return name
@@ -127,6 +100,12 @@ def resolve_device_name(name: str) -> str:
 
 
 def open_device(name: str) -> Device:
-    if name.startswith("cuda"):
-        return CudaDevice(name)
-    return MpsDevice() if name == "mps" else Device()
+    """Call it before any tensor work."""
+    kind = device_type(name)
+    if kind != "cuda":
+        # Or the first backward or optimizer step would start CUDA, which reads as growth.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if kind == "cpu":
+        return Device()
+    device: Device = importlib.import_module(f"pitfalls.probes.{kind}").DEVICE(name)
+    return device

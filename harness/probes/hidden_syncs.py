@@ -1,18 +1,12 @@
 """Counts operators whose output shape depends on the data, so that the host must wait for it."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
 from pitfalls.probes.base import Probe
-
-try:
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    _AVAILABLE = True
-except ImportError:  # a private module, which a later torch may move
-    _AVAILABLE = False
+from pitfalls.probes.operators import can_watch_operators, watching_operators
 
 _aten = torch.ops.aten
 _INDEX_WRITES = (_aten.index_put.default, _aten.index_put_.default)
@@ -34,21 +28,13 @@ def waits_for_data(operator: Any, args: tuple[Any, ...]) -> bool:
 
 class HiddenSyncs(Probe):
     def watching(self) -> AbstractContextManager[object]:
-        if not _AVAILABLE:
-            return nullcontext()
-        probe = self
+        return watching_operators(self.device, self._see)
 
-        class CountingMode(TorchDispatchMode):
-            def __torch_dispatch__(
-                self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-            ) -> Any:
-                probe.count += waits_for_data(func, args)
-                return func(*args, **(kwargs or {}))
-
-        return CountingMode()  # type: ignore[no-untyped-call]
+    def _see(self, operator: Any, args: tuple[Any, ...], result: Any) -> None:
+        self.count += waits_for_data(operator, args)
 
     def read(self) -> int | None:
-        return self.count if _AVAILABLE else None
+        return self.count if can_watch_operators(self.device) else None
 
 
 PROBE = HiddenSyncs

@@ -15,6 +15,7 @@ HOST_READS = frozenset(
     {"item", "tolist", "cpu", "is_nonzero", "equal", "allclose"}
     | {f"__{name}__" for name in ("bool", "float", "int", "index", "repr", "format")}
 )
+_COPIES = frozenset({"to", "copy_", "type", "type_as", "as_tensor"})
 _TORCH_FOLDER = os.path.dirname(torch.__file__)
 _RELAYS = tuple(
     os.path.join(_TORCH_FOLDER, name) for name in ("overrides.py", "_tensor.py", "_tensor_str.py")
@@ -28,11 +29,24 @@ def calling_frame(frame: FrameType) -> FrameType:
     return frame
 
 
-def is_host_read(func: Callable[..., Any], args: tuple[Any, ...], caller: FrameType) -> bool:
-    if getattr(func, "__name__", "") not in HOST_READS or not args or not torch.is_tensor(args[0]):
-        return False
-    # torch and torchvision read tensors that stay on the host in any run, such as Adam's step.
-    return not (args[0].is_cpu and caller.f_code.co_filename.startswith(_TORCH_FOLDER))
+def _tensor_read(
+    name: str, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+) -> torch.Tensor | None:
+    """The tensor whose value a call makes the host wait for, if there is one."""
+    position = 1 if name == "copy_" else 0
+    source = args[position] if len(args) > position else None
+    if not isinstance(source, torch.Tensor):
+        return None
+    if name in HOST_READS:
+        return source
+    if name not in _COPIES or not (isinstance(result, torch.Tensor) and result.is_cpu):
+        return None
+    options = (*args[position + 1 :], kwargs.get("device"))
+    if kwargs.get("non_blocking") or next((x for x in options if isinstance(x, bool)), False):
+        return None
+    # On a CPU, `.to(run.device)` is no read, and only the spelled-out name tells the two apart.
+    names_host = any(isinstance(option, str) and option == "cpu" for option in options)
+    return source if names_host or not source.is_cpu else None
 
 
 class _CountingMode(TorchFunctionMode):
@@ -43,9 +57,13 @@ class _CountingMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if is_host_read(func, args, calling_frame(sys._getframe(1))):
-            self._probe.count += args[0].device.type == self._probe.device.type
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        tensor = _tensor_read(getattr(func, "__name__", ""), args, kwargs or {}, result)
+        if tensor is not None and tensor.device.type == self._probe.device.type:
+            caller = calling_frame(sys._getframe(1)).f_code.co_filename
+            # torch and torchvision read tensors that stay on the host in any run, like Adam's step.
+            self._probe.count += not (tensor.is_cpu and caller.startswith(_TORCH_FOLDER))
+        return result
 
 
 class HostReads(Probe):

@@ -2,15 +2,15 @@
 
 import ctypes
 import os
-import re
 from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
 import torch
 
+from pitfalls.probes.process_status import process_status_bytes
+
 _M_MMAP_THRESHOLD = -3
-_STATUS_FIELD = re.compile(rb"^(VmHWM|VmRSS|RssFile|VmData|VmSwap):\s+(\d+) kB", re.MULTILINE)
 
 
 class _Mallinfo2(ctypes.Structure):
@@ -21,16 +21,6 @@ class _Mallinfo2(ctypes.Structure):
             *("usmblks", "fsmblks", "uordblks", "fordblks", "keepcost"),
         )
     )
-
-
-def process_status_bytes() -> dict[str, int]:
-    """Linux's memory figures for this process. Empty elsewhere."""
-    try:
-        with open("/proc/self/status", "rb", buffering=0) as file:
-            text = file.read(8192)
-    except OSError:
-        return {}
-    return {name.decode(): int(kib) * 1024 for name, kib in _STATUS_FIELD.findall(text)}
 
 
 def _heap_reader() -> Callable[[], int] | None:

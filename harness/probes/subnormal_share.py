@@ -61,6 +61,8 @@ class SubnormalShare(Probe):
             yield
 
     def _inspect(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if self.device.type in ("lazy", "mps"):
+            return  # lazy would run the step's graph again for each read, and MPS flushes them
         parameters = (
             parameter for group in optimizer.param_groups for parameter in group["params"]
         )

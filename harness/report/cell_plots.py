@@ -14,7 +14,7 @@ from pitfalls.analysis.stats import Estimate
 from pitfalls.analysis.verdicts import CellAnalysis
 from pitfalls.catalogue.metrics import (
     EXACT_COLUMNS,
-    PROBE_LABELS,
+    PROBE_BY_COLUMN,
     Metric,
     column_label,
     column_unit,
@@ -27,7 +27,7 @@ _FAILURES = {"oom": "out of memory", "crashed": "raised or crashed", "timeout": 
 _MAX_POINTS = 2000
 
 
-def _sheet(
+def cell_sheet(
     analysis: CellAnalysis, title: str, method: str, height_in: float, legend: Sequence[Line2D] = ()
 ) -> Sheet:
     verdict = analysis.verdict.replace("_", " ")
@@ -49,7 +49,7 @@ def _spread(analysis: CellAnalysis, variant: str, column: str) -> Series | None:
         return np.stack([np.nanmin(table, 0), np.nanmedian(table, 0), np.nanmax(table, 0)])
 
 
-def _failure(analysis: CellAnalysis, variant: str) -> tuple[str, int] | None:
+def first_failure(analysis: CellAnalysis, variant: str) -> tuple[str, int] | None:
     """How a variant first failed, and in which step, counting from 1."""
     failed = [trial for trial in analysis.data.trials(variant, "time_s") if trial.status != "ok"]
     first = min(failed, key=lambda trial: trial.step_count, default=None)
@@ -65,7 +65,7 @@ def over_steps(analysis: CellAnalysis, title: str, column: str, *, by_seed: bool
     budget_bytes = cell.memory_limit_bytes if column == "peak_bytes" else None
     spreads = {name: _spread(analysis, name, column) for name in cell.variants}
     drawn = [spread for spread in spreads.values() if spread is not None]
-    failures = {name: found for name in cell.variants if (found := _failure(analysis, name))}
+    failures = {name: found for name in cell.variants if (found := first_failure(analysis, name))}
 
     steady = [s[1, min(cell.spec.warmup_steps, s.shape[1] - 1) :] for s in drawn]
     typical = [float(value) for row in steady for value in row if not np.isnan(value)]
@@ -87,13 +87,13 @@ def over_steps(analysis: CellAnalysis, title: str, column: str, *, by_seed: bool
     if budget_bytes:
         label = f"budget: {format_quantity(budget_bytes, 'bytes')}"
         legend.append(style.legend_entry(label, color=style.GREY, linewidth=1))
-    processes = cell.spec.evidence_trials if column in PROBE_LABELS else cell.repeats
+    processes = cell.spec.evidence_trials if column in PROBE_BY_COLUMN else cell.repeats
     method = f"Median and range of {processes} processes." if processes > 1 else "One process."
     if by_seed:
         method = f"One line for each of {processes} seeds."
     if highest > top:
         method += f" Warm-up or stalls reach {format_quantity(highest, unit)}, off the scale."
-    sheet = _sheet(analysis, title, method, 3.3, legend)
+    sheet = cell_sheet(analysis, title, method, 3.3, legend)
     axes = sheet.axes(1.05, 0.05, style.WIDTH_IN - 1.35, 2.7)
     axes.set_yscale("log" if is_log else "linear")
     name = column_label(column) + (" above idle" if unit == "bytes" else "")
@@ -186,12 +186,12 @@ def bars(analysis: CellAnalysis, title: str, metric: Metric) -> Figure:
     spec, variants = analysis.cell.spec, analysis.cell.variants
     labels = []
     for name in variants:
-        failure = _failure(analysis, name)
+        failure = first_failure(analysis, name)
         label = style.variant_label(spec, name) + (f" ({failure[0]})" if failure else "")
         labels.append(style.wrap(label, 2.1))
     row_in = 0.25 + 0.17 * max(2, *(label.count("\n") + 1 for label in labels))
     height_in = row_in * len(variants)
-    sheet = _sheet(analysis, title, "Mean and 95% interval across processes.", height_in + 0.6)
+    sheet = cell_sheet(analysis, title, "Mean and 95% interval across processes.", height_in + 0.6)
     axes = sheet.axes(2.45, 0, 3.8, height_in)
     rows = [
         (float(row), style.variant_style(spec, name)["color"], analysis.data.estimate(name, metric))
@@ -204,7 +204,7 @@ def bars(analysis: CellAnalysis, title: str, metric: Metric) -> Figure:
 
 
 def phases(analysis: CellAnalysis, title: str) -> Figure:
-    """Host time beside device time. On a CPU the second panel is CPU time."""
+    """Host time beside device time. With no device events, the second panel is CPU time."""
     spec, variants, data = analysis.cell.spec, analysis.cell.variants, analysis.data
     prefixes = {name: f"{name}." for name in data.phases()} | {"whole step": ""}
     legend = [
@@ -218,10 +218,10 @@ def phases(analysis: CellAnalysis, title: str) -> Figure:
     slots = len(variants) + 0.7
     height_in = 0.17 * slots * len(prefixes) + 0.1
     method = "Median step; mean and 95% interval across processes."
-    sheet = _sheet(analysis, title, method, height_in + 0.6, legend)
+    sheet = cell_sheet(analysis, title, method, height_in + 0.6, legend)
     left_in = max(map(style.text_width_in, prefixes)) + 0.35
     panel_in = max(1.0, (style.WIDTH_IN - left_in) / 2 - 0.85)
-    for index, clock in enumerate(("wall_s", "device_s" if data.on_accelerator else "cpu_s")):
+    for index, clock in enumerate(("wall_s", "device_s" if data.has_event_times else "cpu_s")):
         axes = sheet.axes(left_in + index * (panel_in + 0.85), 0, panel_in, height_in)
         rows: list[tuple[float, str, Estimate | None]] = []
         for group, prefix in enumerate(prefixes.values()):
@@ -234,18 +234,3 @@ def phases(analysis: CellAnalysis, title: str) -> Figure:
         axes.set_yticks(centres, [name if index == 0 else "" for name in prefixes])
         axes.set_ylim(slots * len(prefixes) - 0.9, -0.8)
     return sheet.figure
-
-
-def headline(analysis: CellAnalysis) -> Figure:
-    kind = analysis.cell.spec.headline_for(analysis.cell.workload).plot
-    title, metric = wording.finding(analysis), analysis.headline_metric
-    if kind == "phases":
-        return phases(analysis, title)
-    if kind == "bars":
-        return bars(analysis, title, metric)
-    return over_steps(
-        analysis,
-        title,
-        "peak_bytes" if kind == "budget" else metric.column,
-        by_seed=kind == "seeds",
-    )

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from pitfalls.analysis.verdicts import CellAnalysis
 from pitfalls.catalogue.metrics import PEAK_MEMORY, STEP_TIME, Metric
-from pitfalls.report import cell_plots, sweep_plots, wording
+from pitfalls.report import cell_plots, stacked_plots, sweep_plots, wording
 from pitfalls.units import format_quantity
 
 
@@ -23,7 +23,10 @@ class FigurePlan:
 
 
 def leading_cells(cells: list[CellAnalysis]) -> list[CellAnalysis]:
-    """One measured cell per case, workload and device: at the case's own batch size if possible."""
+    """One measured cell per case, workload and device: at the case's own batch size if possible.
+
+    Of a workload's devices, those that can show its symptom come first.
+    """
     leaders: dict[tuple[str, str, str], CellAnalysis] = {}
     for one in cells:
         key = (one.cell.case, one.cell.workload, one.data.device)
@@ -31,11 +34,15 @@ def leading_cells(cells: list[CellAnalysis]) -> list[CellAnalysis]:
             key not in leaders or _is_own_size(one) > _is_own_size(leaders[key])
         ):
             leaders[key] = one
-    return list(leaders.values())
+    places = {key: n for n, key in enumerate(dict.fromkeys(key[:2] for key in leaders))}
+    return sorted(
+        leaders.values(),
+        key=lambda one: (places[one.cell.case, one.cell.workload], not one.can_show_symptom),
+    )
 
 
 def _is_own_size(analysis: CellAnalysis) -> bool:
-    return analysis.cell.batch_size == analysis.cell.spec.batch_size
+    return analysis.cell.batch_size == analysis.cell.own_batch_size
 
 
 def plan_figures(cells: list[CellAnalysis]) -> list[FigurePlan]:
@@ -53,16 +60,30 @@ def plan_figures(cells: list[CellAnalysis]) -> list[FigurePlan]:
                 if is_main
                 else f"{case}-{one.cell.workload}-{one.data.device.replace(':', '')}"
             )
-            plans.append(
-                FigurePlan(stem, case, wording.finding(one), partial(cell_plots.headline, one))
-            )
+            plans.append(FigurePlan(stem, case, wording.finding(one), partial(_headline, one)))
             if one.cell.workload == own_leaders[0].cell.workload or one.data.on_accelerator:
                 plans += _supporting(one, stem)
         own_cells = [one for one in cells if one.cell.case == case and one.has_trials]
         for workload in dict.fromkeys(one.cell.workload for one in own_leaders):
-            leader = next(one for one in own_leaders if one.cell.workload == workload)
-            plans += _sweeps(leader, [one for one in own_cells if one.cell.workload == workload])
+            plans += _sweeps(
+                [one for one in own_leaders if one.cell.workload == workload],
+                [one for one in own_cells if one.cell.workload == workload],
+            )
     return plans
+
+
+def _headline(one: CellAnalysis) -> Figure:
+    kind, title, metric = one.headline.plot, wording.finding(one), one.headline_metric
+    if kind == "phases":
+        return cell_plots.phases(one, title)
+    if kind == "bars":
+        return cell_plots.bars(one, title, metric)
+    if kind == "waits":
+        return stacked_plots.waits(one, title)
+    if kind == "budget" and stacked_plots.has_peak_parts(one):
+        return stacked_plots.peak_parts(one, title)
+    column = "peak_bytes" if kind == "budget" else metric.column
+    return cell_plots.over_steps(one, title, column, by_seed=kind == "seeds")
 
 
 def _comparison(analysis: CellAnalysis, metric: Metric) -> str:
@@ -75,34 +96,40 @@ def _comparison(analysis: CellAnalysis, metric: Metric) -> str:
 
 
 def _supporting(one: CellAnalysis, stem: str) -> Iterator[FigurePlan]:
-    case, kind = one.cell.case, one.cell.spec.headline_for(one.cell.workload).plot
+    case, kind = one.cell.case, one.headline.plot
     if kind != "phases" and one.data.phases():
         title = _comparison(one, STEP_TIME)
         yield FigurePlan(
             f"{stem}-phases", case, title, partial(cell_plots.phases, one, title), True
         )
     shows_memory = kind == "steps" and one.headline_metric.unit == "bytes"
+    shows_steps = kind == "budget" and not stacked_plots.has_peak_parts(one)
     measured = any(one.data.sample(name, PEAK_MEMORY, partial=True) for name in one.cell.variants)
-    if measured and kind != "budget" and (one.cell.memory_limit_bytes or not shows_memory):
+    if measured and not shows_steps and (one.cell.memory_limit_bytes or not shows_memory):
         title = _comparison(one, PEAK_MEMORY)
         draw = partial(cell_plots.over_steps, one, title, "peak_bytes")
         yield FigurePlan(f"{stem}-memory", case, title, draw, True)
 
 
-def _sweeps(leader: CellAnalysis, cells: list[CellAnalysis]) -> Iterator[FigurePlan]:
-    """A figure per swept key, with the other keys held at the leader's values."""
+def _line_through(leader: CellAnalysis, cells: list[CellAnalysis], key: str) -> list[CellAnalysis]:
+    """The cells on the leader's device that differ from it only in `key`, if that varies."""
     keys = ["batch_size", *leader.cell.swept]
-    for key in keys:
-        # Each scale has a batch size of its own, so that one cannot be held.
-        held = [other for other in keys if other != key and (other, key) != ("batch_size", "scale")]
-        line = [
-            one
-            for one in cells
-            if all(
-                sweep_plots.swept_value(one, k) == sweep_plots.swept_value(leader, k) for k in held
-            )
-        ]
-        if len({str(sweep_plots.swept_value(one, key)) for one in line}) > 1:
+    # Each scale has a batch size of its own, so that one cannot be held.
+    held = [other for other in keys if other != key and (other, key) != ("batch_size", "scale")]
+    line = [
+        one
+        for one in cells
+        if one.data.device == leader.data.device
+        and all(sweep_plots.swept_value(one, k) == sweep_plots.swept_value(leader, k) for k in held)
+    ]
+    return line if len({str(sweep_plots.swept_value(one, key)) for one in line}) > 1 else []
+
+
+def _sweeps(leaders: list[CellAnalysis], cells: list[CellAnalysis]) -> Iterator[FigurePlan]:
+    """A figure per swept key, with the other keys held at each device's leader's values."""
+    leader = leaders[0]
+    for key in ("batch_size", *leader.cell.swept):
+        if line := [one for first in leaders for one in _line_through(first, cells, key)]:
             slug = re.sub(r"\W", "_", key.removeprefix("case."))
             name = f"{leader.cell.case}-{leader.cell.workload}-by-{slug}"
             draw = partial(sweep_plots.against_key, line, key)

@@ -37,9 +37,10 @@ _REMEDIES: list[dict[str, Any]] = [
     {"color": "#CC79A7", "linestyle": (0, (3, 3)), "marker": "v", "linewidth": 1.8},
     {"color": "#E69F00", "linestyle": (0, (1, 3)), "marker": "P", "linewidth": 1.8},
 ]
+_FONTS = ["DejaVu Sans", "Verdana", "Arial"]
 _SETTINGS = {
     "font.size": TEXT_PT,
-    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "font.sans-serif": _FONTS,
     "text.parse_math": False,  # a $ in a user's title is a dollar sign
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -188,4 +189,19 @@ def wants_log_scale(values: Sequence[float], unit: Unit) -> bool:
 def render(figure: Figure, file_format: str) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=file_format, metadata=_UNDATED[file_format])
-    return buffer.getvalue()
+    return _compact_svg(buffer.getvalue()) if file_format == "svg" else buffer.getvalue()
+
+
+def _compact_svg(svg: bytes) -> bytes:
+    """Half the size, and the same picture. Only tags change, never the text between them."""
+
+    def compact_tag(match: re.Match[str]) -> str:
+        tag = re.sub(r"\d+\.\d{3,}", lambda number: f"{float(number[0]):.2f}", match[0])
+        tag = re.sub(r''' id="\w[\w.]*_\d+"| transform="rotate\(-0 [^"]*"''', "", tag)
+        tag = re.sub(r"font-family: [^;\"]*(; )?", "", tag)
+        return re.sub(r"\s*\b([MLCz])\s+(?=[\d\-MLCz\"])", r"\1", " ".join(tag.split()))
+
+    text = re.sub(r"<(?:g|path|use|text|rect)\b[^>]*>", compact_tag, svg.decode())
+    text = re.sub(r">\s*\n\s*<", "><", text)
+    fonts = ", ".join(f"'{name}'" for name in _FONTS)
+    return text.replace("</style>", f"text{{font-family: {fonts}, sans-serif}}</style>", 1).encode()

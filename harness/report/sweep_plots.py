@@ -60,7 +60,7 @@ def _key_label(key: str) -> str:
 def against_key(analyses: list[CellAnalysis], key: str) -> Figure:
     """The headline metric of cells that differ only in `key` and device, a panel per device."""
     first = analyses[0]
-    spec, metric, variants = first.cell.spec, first.headline_metric, first.cell.variants
+    spec, variants = first.cell.spec, first.cell.variants
     devices = list(dict.fromkeys(one.data.device for one in analyses))
     legend = [
         style.legend_entry(style.variant_label(spec, name), **style.variant_style(spec, name))
@@ -70,7 +70,6 @@ def against_key(analyses: list[CellAnalysis], key: str) -> Figure:
         mark = {"marker": "X", "markersize": 10, "linestyle": "", "color": style.GREY}
         legend.append(style.legend_entry("ended early; value up to then", **mark))
     held = [f"{name}={value}" for name, value in first.cell.swept.items() if name != key]
-    held += [] if key == "batch_size" else [f"batch {first.cell.batch_size}"]
     subtitle = (
         f"{', '.join([wording.case_label(first), *held])}. Mean and 95% interval across processes."
     )
@@ -81,7 +80,9 @@ def against_key(analyses: list[CellAnalysis], key: str) -> Figure:
     for row, device in enumerate(devices):
         cells = [one for one in analyses if one.data.device == device]
         axes = sheet.axes(1.05, row * row_in + 0.28, style.WIDTH_IN - 1.55, _PANEL_IN)
-        axes.set_title(device, loc="left", fontweight="bold")
+        metric = cells[0].headline_metric
+        batch = "" if key == "batch_size" else f", batch {cells[0].cell.batch_size}"
+        axes.set_title(wording.device_label(device) + batch, loc="left", fontweight="bold")
         placed = _place(axes, cells, key)
         estimates = {
             name: [

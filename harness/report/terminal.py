@@ -1,7 +1,5 @@
 """The verdict table, and the catalogue, as a terminal shows them."""
 
-from collections import Counter
-
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -43,12 +41,22 @@ def print_verdicts(run: RunAnalysis) -> None:
     console.print()
     console.print(table)
     console.print()
-    repeated = Counter(one.reason for one in run.cells if one.verdict == "skipped")
-    lines = [f"{wording.count_of(count, 'cell')} skipped: {why}" for why, count in repeated.items()]
+    skipped: dict[str, list[str]] = {}
+    for one in run.cells:
+        if one.verdict == "skipped":
+            skipped.setdefault(one.reason, []).append(one.cell.case)
+    lines = [
+        f"{wording.count_of(len(cases), 'cell')} skipped"
+        + (f" ({cases[0]})" if len(set(cases)) == 1 else "")
+        + f": {why}"
+        for why, cases in skipped.items()
+    ]
     lines += [
         f"{wording.cell_label(one)}: {one.verdict}: {one.reason}"
         for one in run.cells
         if one.reason and one.verdict != "skipped"
     ]
+    if notice := wording.lazy_notice(run.cells):
+        lines.append(notice.replace("`", ""))
     for line in (*lines, *(f"Warning: {warning}" for warning in run.warnings)):
         console.print(line, soft_wrap=True)

@@ -47,6 +47,7 @@ class RunView:
     diff: str
     pictures: list[Picture]
     cells: list[CellView]
+    lazy_notice: str
 
 
 @dataclass(frozen=True)
@@ -110,9 +111,8 @@ def case_views(runs: list[RunAnalysis], pictures: list[list[Picture]]) -> list[C
             own_pictures = [picture for picture in run_pictures if picture.case == case]
             if analyses:
                 view = views.setdefault(case, CaseView(case, analyses[0].cell.spec))
-                view.runs.append(
-                    RunView(run.label, source.diffs.get("fixed", ""), own_pictures, cells)
-                )
+                diff, notice = source.diffs.get("fixed", ""), wording.lazy_notice(analyses)
+                view.runs.append(RunView(run.label, diff, own_pictures, cells, notice))
     return list(views.values())
 
 
@@ -120,7 +120,7 @@ def verdict_table(cells: list[CellAnalysis]) -> Table:
     rows = [
         [
             f"{wording.case_label(one)} {wording.swept_label(one)}".strip(),
-            one.data.device,
+            wording.device_label(one.data.device),
             str(one.cell.batch_size),
             one.verdict,
             one.headline_metric.label,
@@ -141,7 +141,7 @@ def side_by_side_table(runs: list[RunAnalysis]) -> Table:
                 one.cell.batch_size,
             )
             values = " → ".join(wording.headline_value(one, name) for name in ("buggy", "fixed"))
-            text = f"{one.data.device}: {one.verdict}"
+            text = f"{wording.device_label(one.data.device)}: {one.verdict}"
             text += f", {one.headline_metric.label} {values}" if one.has_trials else ""
             entries.setdefault(key, [[] for _ in runs])[column].append(text)
     rows = [
@@ -161,13 +161,21 @@ def describe_environment(environment: Environment) -> str:
         environment.gpu,
         environment.system,
         versions,
+        ", ".join(f"{name} {value}" for name, value in environment.gpu_settings.items()),
         environment.commit and f"commit {environment.commit}",
         f"live host memory from {environment.live_memory_source}",
     )
     return "; ".join(part for part in parts if part)
 
 
-def environment_lines(run: RunAnalysis) -> list[str]:
-    lines = dict.fromkeys(describe_environment(r.environment) for r in run.stored.results.values())
+def environment_lines(run: RunAnalysis, case: str | None = None) -> list[str]:
+    """A line for each machine and day: a reference's cases are not all measured at once."""
     start = f"{run.label}, " if run.label else ""
-    return [f"{start}{run.stored.manifest.created[:10]}: {line}" for line in lines]
+    results = (one.data.result for one in run.cells if case in (None, one.cell.case))
+    lines = (
+        f"{start}{(result.started or run.stored.manifest.created)[:10]}: "
+        + describe_environment(result.environment)
+        for result in results
+        if result
+    )
+    return list(dict.fromkeys(lines))

@@ -4,6 +4,7 @@ import shlex
 
 from pitfalls.analysis import stats
 from pitfalls.analysis.verdicts import CONFIRMED, CellAnalysis
+from pitfalls.catalogue.devices import LAZY_NOTICE
 from pitfalls.catalogue.spec import PLACEHOLDER
 from pitfalls.store.schema import Environment
 from pitfalls.units import format_quantity
@@ -32,7 +33,7 @@ def finding(analysis: CellAnalysis) -> str:
     if buggy and fixed and (ratio := stats.ratio(buggy, fixed)):
         figures["ratio"] = format_quantity(ratio.value, "ratio")
 
-    template = cell.spec.headline_for(cell.workload).title
+    template = analysis.headline.title
     unusable = ("", "n/a", "oom", "crashed", "timeout")
     fillable = all(figures.get(name, "") not in unusable for name in PLACEHOLDER.findall(template))
     if analysis.verdict in CONFIRMED and fillable and cell.variants == list(cell.spec.variants):
@@ -58,8 +59,32 @@ def swept_label(analysis: CellAnalysis) -> str:
     return " ".join(f"{key.removeprefix('case.params.')}={value}" for key, value in swept)
 
 
+def device_label(device: str) -> str:
+    return "lazy (not a GPU)" if device == "lazy" else device
+
+
+def device_differences(analysis: CellAnalysis) -> list[str]:
+    cell = analysis.cell
+    return [
+        f"{name} {cell.spec.params.get(name)} in place of {value}"
+        for name, value in cell.params_on_cpu.items()
+    ]
+
+
+def lazy_notice(analyses: list[CellAnalysis]) -> str:
+    """Empty if none of these ran on `lazy`."""
+    on_lazy = [one for one in analyses if one.data.device == "lazy" and one.has_trials]
+    differences = dict.fromkeys(
+        f" There `{one.cell.case}` has {', '.join(found)}."
+        for one in on_lazy
+        if (found := device_differences(one))
+    )
+    return LAZY_NOTICE + "".join(differences) if on_lazy else ""
+
+
 def cell_label(analysis: CellAnalysis) -> str:
-    parts = (case_label(analysis), analysis.data.device, f"batch {analysis.cell.batch_size}")
+    device = device_label(analysis.data.device)
+    parts = (case_label(analysis), device, f"batch {analysis.cell.batch_size}")
     return ", ".join(filter(None, (*parts, swept_label(analysis))))
 
 
@@ -71,6 +96,11 @@ def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def _lazy_remark(analysis: CellAnalysis) -> str:
+    differences = [f"with {text}" for text in device_differences(analysis)]
+    return ", ".join(["lazy is a second CPU thread, not a GPU", *differences])
+
+
 def provenance(analyses: list[CellAnalysis]) -> str:
     """Hardware, torch version and repeats, for a plot's footer."""
     environments = [one.data.result.environment for one in analyses if one.data.result]
@@ -80,6 +110,7 @@ def provenance(analyses: list[CellAnalysis]) -> str:
         [count_of(one.cell.threads, "thread") for one in analyses],
         [count_of(one.cell.repeats, "repeat") for one in analyses],
         [f"scale {one.cell.scale}" for one in analyses],
+        [_lazy_remark(one) for one in analyses if one.data.device == "lazy"],
     )
     return " · ".join(", ".join(dict.fromkeys(group)) for group in groups if group)
 

@@ -1,12 +1,10 @@
 """Memory limits on one worker, and how to tell that it hit one."""
 
 import errno
+import mmap
 import resource
-import sys
-from contextlib import suppress
-from pathlib import Path
 
-import psutil
+from pitfalls.probes.process_status import process_status_bytes
 
 _DEFAULT_STACK_BYTES = 8 * 2**20
 _OUT_OF_MEMORY_SIGNS = (
@@ -35,8 +33,24 @@ def is_out_of_memory(error: BaseException, *, budgeted: bool) -> bool:
     return isinstance(error, MemoryError)
 
 
-def limit_host_memory(idle_data_bytes: int, budget_bytes: int, threads: int) -> None:
+def host_limit_is_enforced() -> bool:
+    """Try it: gVisor, under many hosted GPUs, accepts the limit and ignores it."""
+    if "VmData" not in process_status_bytes():
+        return False
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    try:
+        limit_host_memory(4 * 2**20, threads=1)
+        mmap.mmap(-1, 16 * 2**20, flags=mmap.MAP_PRIVATE).close()
+    except (OSError, ValueError) as error:
+        return is_out_of_memory(error, budgeted=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+    return False
+
+
+def limit_host_memory(budget_bytes: int, threads: int) -> None:
     """Make allocations fail above the budget. Linux only, and needs no privileges."""
+    idle_data_bytes = process_status_bytes()["VmData"]
     stack_bytes, _ = resource.getrlimit(resource.RLIMIT_STACK)
     if stack_bytes == resource.RLIM_INFINITY:
         stack_bytes = _DEFAULT_STACK_BYTES
@@ -51,21 +65,3 @@ def limit_host_memory(idle_data_bytes: int, budget_bytes: int, threads: int) -> 
 def lift_host_limit() -> None:
     _, hard_bytes = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (hard_bytes, hard_bytes))
-
-
-def free_memory_bytes() -> int:
-    """What the machine can spare, or what its container or Slurm job can if that is less."""
-    free_bytes: int = psutil.virtual_memory().available
-    if sys.platform == "linux":
-        with suppress(OSError, IndexError):
-            own_group = Path("/proc/self/cgroup").read_text().split("0::/")[1].strip()
-            for group in (Path(own_group), *Path(own_group).parents):
-                with suppress(OSError, ValueError, KeyError):  # no limit reads "max"
-                    free_bytes = min(free_bytes, _group_free_bytes("/sys/fs/cgroup" / group))
-    return free_bytes
-
-
-def _group_free_bytes(group: Path) -> int:
-    limit_bytes = int((group / "memory.max").read_text())
-    used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-    return limit_bytes - int(used["anon"])

@@ -4,7 +4,9 @@ import hashlib
 import random
 import socket
 from collections.abc import Callable
+from datetime import UTC, datetime
 
+from pitfalls.catalogue.devices import device_type
 from pitfalls.run.messages import TrialRequest
 from pitfalls.run.plan import Job
 from pitfalls.run.pool import Workers
@@ -50,12 +52,19 @@ def run_cell(
     facts = workers.describe(cell.device)
     skip_reason = facts.pop("skip_reason")
     environment = Environment(**facts, machine_token=_machine_token(run_created))
+    skip_reason = skip_reason or cell.spec.why_skipped(
+        cell.workload, device_type(environment.device)
+    )
     if stored and kept and skip_reason:
         return stored  # this machine lacks the device, and must not erase another's work
-    if stored and _identity(stored.environment) != _identity(environment):
+    if stored and not _is_same_machine(stored.environment, environment):
         kept = []  # times from two machines cannot share an interval
     result = CellResult(
-        cell_id=cell.id, environment=environment, skip_reason=skip_reason, trials=kept
+        cell_id=cell.id,
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        environment=environment,
+        skip_reason=skip_reason,
+        trials=kept,
     )
     if skip_reason:
         folder.write_result(cell, result)
@@ -74,6 +83,9 @@ def run_cell(
 def _run_trial(job: Job, key: TrialKey, device: str, folder: RunFolder, workers: Workers) -> Trial:
     cell = job.cell
     variant, kind, repeat = key
+    probes = cell.spec.probes if kind == "evidence" else []
+    # To show what does not fit in the case's budget, that probe must see the whole step.
+    is_unbudgeted = "peak_parts" in probes and cell.own_budget
     request = TrialRequest(
         module_path=job.module_path,
         built_in=job.built_in,
@@ -85,8 +97,8 @@ def _run_trial(job: Job, key: TrialKey, device: str, folder: RunFolder, workers:
         seed=cell.seed + repeat,
         threads=cell.threads,
         params=job.params,
-        probes=cell.spec.probes if kind == "evidence" else [],
-        memory_limit_bytes=cell.memory_limit_bytes,
+        probes=probes,
+        memory_limit_bytes=None if is_unbudgeted else cell.memory_limit_bytes,
         return_freed_memory=cell.spec.return_freed_memory,
     )
     fields, log = workers.run(request, cell.timeout_s, cell.memory_guard)
@@ -102,5 +114,7 @@ def _machine_token(salt: str) -> str:
     return hashlib.pbkdf2_hmac("sha256", name, salt.encode(), 10_000).hex()[:6]
 
 
-def _identity(environment: Environment) -> dict[str, object]:
-    return environment.model_dump(exclude=_NOT_IDENTIFYING)
+def _is_same_machine(stored: Environment, present: Environment) -> bool:
+    # An older format has fewer fields.
+    fields = stored.model_dump(exclude=_NOT_IDENTIFYING, exclude_defaults=True)
+    return fields == present.model_dump(include=set(fields))

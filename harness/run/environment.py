@@ -2,7 +2,6 @@
 
 import os
 import platform
-import subprocess
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -11,18 +10,23 @@ from typing import Any
 import psutil
 import torch
 
-from pitfalls.probes.device import DeviceUnavailableError, open_device, resolve_device_name
+from pitfalls.catalogue.devices import has_own_memory
+from pitfalls.probes.commands import output_of
+from pitfalls.probes.device import Device, DeviceUnavailableError, open_device, resolve_device_name
 from pitfalls.probes.memory import HostMemory
 from pitfalls.probes.subnormal_share import measure_subnormal_slowdown
+from pitfalls.run.budget import host_limit_is_enforced
+from pitfalls.run.capacity import usable_cores
 
 
 def describe_environment(requested_device: str) -> dict[str, Any]:
     """The fields of an `Environment`, with a `skip_reason` if the device is absent."""
     torch.set_num_threads(1)
     device_name = resolve_device_name(requested_device)
-    gpu = skip_reason = None
+    device, gpu, skip_reason = Device(), None, None
     try:
-        gpu = open_device(device_name).product_name()
+        opened = open_device(device_name)
+        device, gpu = opened, opened.product_name()
     except (DeviceUnavailableError, RuntimeError) as error:
         skip_reason = str(error).partition("\n")[0]
     return {
@@ -30,27 +34,24 @@ def describe_environment(requested_device: str) -> dict[str, Any]:
         "device": device_name,
         "cpu": _cpu_name(),
         "cpu_cores": os.cpu_count(),
+        "usable_cores": usable_cores(),
         "memory_bytes": psutil.virtual_memory().total,
         "gpu": gpu,
+        "gpu_settings": device.settings(),
+        "enforces_budget": has_own_memory(device_name)
+        or (device_name == "cpu" and host_limit_is_enforced()),
         "system": " ".join((platform.system(), platform.machine(), *platform.libc_ver())).strip(),
         "versions": {
             "python": platform.python_version(),
             "torch": str(torch.__version__),
             "cuda": torch.version.cuda,
+            **device.versions(),
             **{name: version(name) for name in ("torchvision", "numpy", "torch-pitfalls")},
         },
         "commit": _commit(),
         "live_memory_source": HostMemory().live_source,
         "subnormal_slowdown": round(measure_subnormal_slowdown(), 2),
     }
-
-
-def _output_of(*command: str) -> str | None:
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            command, capture_output=True, text=True, check=True, timeout=10
-        ).stdout.strip()
-    return None
 
 
 def _cpu_name() -> str:
@@ -61,7 +62,7 @@ def _cpu_name() -> str:
         # Virtual machines often hide the model number; the family still tells the generation.
         vague = not any(character.isdigit() for character in name)
         return f"{name} (family {fields['cpu family']})" if vague else name
-    return _output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
+    return output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
 
 
 def _commit() -> str | None:
@@ -69,4 +70,4 @@ def _commit() -> str | None:
     root = Path(__file__).resolve().parents[2]
     if not (root / ".git").exists():
         return None
-    return _output_of("git", "-C", str(root), "describe", "--always", "--dirty", "--exclude=*")
+    return output_of("git", "-C", str(root), "describe", "--always", "--dirty", "--exclude=*")

@@ -61,7 +61,16 @@ def launcher_name(hydra_overrides: list[str]) -> str | None:
     return None if name == "basic" else name
 
 
-def _run_job(jobs: dict[int, Job], folder: RunFolder, run_created: str, config: DictConfig) -> None:
+def _run_job(
+    jobs: dict[int, Job],
+    folder: RunFolder,
+    run_created: str,
+    restored: dict[str, str | None],
+    config: DictConfig,
+) -> None:
+    for name, value in restored.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
     with folder.locked(config.cell_number), Workers() as workers:
         run_cell(jobs[config.cell_number], folder, workers, run_created, lambda *_: None)
 
@@ -75,10 +84,13 @@ def launch_cells(
     defaults = {"hydra.sweep.dir": f"'{quoted_folder}'"}
     if name.startswith("submitit"):
         cells = [job.cell for job in jobs.values()]
-        defaults["hydra.launcher.cpus_per_task"] = str(max(cell.threads for cell in cells))
+        defaults["hydra.launcher.cpus_per_task"] = str(max(cell.cores_needed for cell in cells))
         if any(cell.device.startswith("cuda") for cell in cells):
             defaults["hydra.launcher.gpus_per_node"] = "1"  # or submitit hides the GPUs
+    restored: dict[str, str | None] = {}
     if name == "submitit_local":
+        # It numbers the GPUs from 0 again, which may be ones that the user must keep off.
+        restored["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES")
         defaults["hydra.sweeper.max_batch_size"] = "1"  # cells side by side would spoil timings
     given = {override.partition("=")[0] for override in hydra_overrides}
     arguments = [
@@ -89,7 +101,7 @@ def launch_cells(
     ]
     shared_folder = RunFolder(Path(folder.path).resolve())
     try:
-        call_hydra(arguments, partial(_run_job, jobs, shared_folder, run_created))
+        call_hydra(arguments, partial(_run_job, jobs, shared_folder, run_created, restored))
     except PitfallsError:
         raise
     except Exception as error:  # each plugin has errors of its own

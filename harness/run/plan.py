@@ -4,9 +4,12 @@ import hashlib
 import itertools
 import json
 import math
+import subprocess
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from hydra import compose, initialize_config_module
@@ -17,10 +20,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import JsonValue, ValidationError
 
+from pitfalls.catalogue.devices import DEVICE_TYPES, device_type
 from pitfalls.catalogue.discovery import Case, case_named, complete_cases, find_cases, with_any_tag
 from pitfalls.catalogue.formula import evaluate
-from pitfalls.catalogue.spec import CaseSpec
-from pitfalls.errors import UsageError, describe_invalid, describe_unknown
+from pitfalls.catalogue.spec import CaseSpec, resolved
+from pitfalls.errors import PitfallsError, UsageError, describe_invalid, describe_unknown
 from pitfalls.run.overrides import MAX_CELLS, Overrides, names_in
 from pitfalls.run.settings import Settings
 from pitfalls.store.privacy import scrub, scrub_value
@@ -62,10 +66,14 @@ def make_plan(overrides: Overrides) -> Plan:
             case_jobs: list[Job] = []
             for values in itertools.product(*(overrides.axes[key] for key in keys)):
                 point = dict(zip(keys, values, strict=True))
-                settings, spec, config = _compose(case, point)
+                settings, config = _compose(case, point)
                 strict |= settings.strict
                 swept = _swept_values(overrides, config, settings)
-                case_jobs += _jobs_at(case, spec, settings, point, swept, overrides.variants)
+                raw = case.raw | config["case"]
+                for device, spec, on_cpu in _specs_by_device(case, raw, settings):
+                    case_jobs += _jobs_at(
+                        case, spec, on_cpu, device, settings, point, swept, overrides.variants
+                    )
             workloads = list(case.spec.workloads)
             for job in sorted(case_jobs, key=lambda job: workloads.index(job.cell.workload)):
                 jobs.setdefault(job.cell.id, job)  # device=cpu,CPU is one cell
@@ -142,7 +150,7 @@ def _keys_of(node: Any, prefix: str) -> Iterator[str]:
             yield from _keys_of(value, f"{prefix}.{key}")
 
 
-def _compose(case: Case, point: dict[str, str]) -> tuple[Settings, CaseSpec, dict[str, Any]]:
+def _compose(case: Case, point: dict[str, str]) -> tuple[Settings, dict[str, Any]]:
     register_own_case(case)
     # `++` also sets a key that this case's YAML leaves at its default.
     arguments = [f"case={case.name}", *(f"++{key}={value}" for key, value in point.items())]
@@ -154,12 +162,41 @@ def _compose(case: Case, point: dict[str, str]) -> tuple[Settings, CaseSpec, dic
         settings = Settings.model_validate(config)
     except ValidationError as error:
         raise UsageError(describe_invalid(error)) from None
-    spec = case.checked_spec(case.raw | config["case"], settings.scale)
+    return settings, config
+
+
+def _specs_by_device(
+    case: Case, raw: dict[str, Any], settings: Settings
+) -> Iterator[tuple[str, CaseSpec, CaseSpec]]:
+    """Each device to run on, with the case as it is there and as it is on a CPU."""
+    on_cpu = _checked_spec(case, raw, settings.scale, "cpu")
+    for device in [settings.device] if settings.device else ["cpu", *on_cpu.also_on]:
+        kind = device_type(device)
+        if kind == "auto":
+            forms = [resolved(raw, settings.scale, name) for name in DEVICE_TYPES]
+            kind = "cpu" if forms.count(forms[0]) == len(forms) else _automatic_device()
+        spec = on_cpu if kind == "cpu" else _checked_spec(case, raw, settings.scale, kind)
+        yield device, spec, on_cpu
+
+
+@cache
+def _automatic_device() -> str:
+    """Asked of another process, since this one never imports torch."""
+    code = "from pitfalls.probes.device import resolve_device_name as name; print(name('auto'))"
+    done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise PitfallsError(f"device=auto: cannot ask torch for a device: {cause}")
+    return done.stdout.split()[-1]
+
+
+def _checked_spec(case: Case, raw: dict[str, Any], scale: str, kind: str) -> CaseSpec:
+    spec = case.checked_spec(raw, scale, kind)
     for name, value in spec.params.items():
         default = case.spec.params.get(name)
         if type(default) in (int, float) and type(value) not in (int, float):
             raise UsageError(f"case.params.{name}: expected a number, not {value!r}")
-    return settings, spec, config
+    return spec
 
 
 def _swept_values(
@@ -178,13 +215,14 @@ def _swept_values(
 def _jobs_at(
     case: Case,
     spec: CaseSpec,
+    on_cpu: CaseSpec,
+    device: str,
     settings: Settings,
     point: dict[str, str],
     swept: dict[str, JsonValue],
     wanted_variants: list[str],
 ) -> Iterator[Job]:
     variants = [name for name in spec.variants if name in wanted_variants or not wanted_variants]
-    batch_size = max(1, round((settings.batch_size or spec.batch_size) * settings.batch_factor))
     stored_params = {name: scrub_value(value) for name, value in spec.params.items()}
     suffix = f"-{hashlib.sha256(json.dumps(swept).encode()).hexdigest()[:10]}" if swept else ""
     # Enough to run this cell alone; the report adds its coordinates.
@@ -199,13 +237,15 @@ def _jobs_at(
         )
         if not is_wanted or not variants:
             continue
-        device_slug = settings.device.replace(":", "")
+        unscaled_size = settings.batch_size or spec.batch_size_for(workload)
+        batch_size = max(1, round(unscaled_size * settings.batch_factor))
+        device_slug = device.replace(":", "")
         cell = Cell(
             id=f"{case.name}-{workload}-{device_slug}-b{batch_size}{suffix}",
             case=case.name,
             workload=workload,
             variants=variants,
-            device=settings.device,
+            device=device,
             batch_size=batch_size,
             scale=settings.scale,
             steps=settings.steps or spec.steps,
@@ -219,6 +259,11 @@ def _jobs_at(
             swept={key: scrub_value(value) for key, value in swept.items()},
             overrides=overrides,
             spec=spec.model_copy(update={"params": stored_params}),
+            params_on_cpu={
+                name: scrub_value(value)
+                for name, value in on_cpu.params.items()
+                if spec.params.get(name) != value
+            },
         )
         try:
             if about.memory_limit is not None and cell.own_budget:

@@ -13,7 +13,8 @@ from dataclasses import asdict
 from typing import IO, Any, Self
 
 from pitfalls.errors import PitfallsError
-from pitfalls.run.budget import free_memory_bytes, mentions_out_of_memory
+from pitfalls.run.budget import mentions_out_of_memory
+from pitfalls.run.capacity import free_memory_bytes
 from pitfalls.run.messages import SPOOL_FULL_EXIT_CODE, Ending, Order, TrialRequest
 from pitfalls.store.privacy import scrub
 from pitfalls.units import format_quantity

@@ -12,10 +12,10 @@ from typing import Any
 import torch
 
 from pitfalls.api import Run, Steps
-from pitfalls.catalogue.metrics import COLUMN_LABELS, PROBE_LABELS
+from pitfalls.catalogue.metrics import COLUMN_LABELS, PROBE_BY_COLUMN
 from pitfalls.probes.base import load_probe
-from pitfalls.probes.clock import HostClock, Span, StepTimer
-from pitfalls.probes.device import Device
+from pitfalls.probes.clock import HostClock, Interruption, Span, StepTimer
+from pitfalls.probes.device import Device, ValueStore
 from pitfalls.probes.memory import HostMemory
 from pitfalls.run.messages import TrialRequest
 
@@ -23,6 +23,10 @@ Emit = Callable[[int | None, Mapping[str, Any]], None]
 """Takes a step number, or None for the trial as a whole, and values by name."""
 
 _END = object()
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.9g}")  # nine digits hold any float32
 
 
 class VariantError(Exception):
@@ -49,11 +53,13 @@ class Recorder:
         self._probes = {name: load_probe(name, self.device) for name in request.probes}
         self._memory = HostMemory()
         self._recorded: dict[str, torch.Tensor | float] = {}
-        self._on_device: dict[str, torch.Tensor] = {}
+        self._on_device: dict[str, ValueStore] = {}
         self._steps_done = 0
         self._started_s = self._clock.wall_s()
         self._loop_started_s: float | None = None
         self.peak_bytes: int | None = None
+        self.host_peak_bytes = 0
+        """In the last step. Where the system keeps no peak, what was resident at its end."""
 
     def steps(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
         if self._loop_started_s is None:
@@ -76,13 +82,17 @@ class Recorder:
     def phase(self, name: str) -> Span:
         return Span(self._timer, f"{name}.")
 
+    def _submit_phase(self) -> Span:
+        return Interruption(self._timer, "submit.")
+
     def record(self, name: str, value: torch.Tensor | float) -> None:
-        if name in COLUMN_LABELS or name in PROBE_LABELS or not name.isidentifier():
+        if name in COLUMN_LABELS or name in PROBE_BY_COLUMN or not name.isidentifier():
             raise VariantError(f"cannot record '{name}': use an identifier that is not built in")
         self._recorded[name] = value.detach() if isinstance(value, torch.Tensor) else value
 
     def drive(self, variant: Callable[[Run], Steps], after_step: Callable[[], None]) -> None:
         with ExitStack() as stack:
+            stack.enter_context(self._device.submitting(self._submit_phase))
             for probe in self._probes.values():
                 stack.enter_context(probe.watching())
             generator = variant(self)
@@ -101,12 +111,14 @@ class Recorder:
         self._device.synchronize()
         for step, times in self._timer.device_times():
             self._emit(step, times)
-        for name, buffer in self._on_device.items():
-            for step, value in enumerate(buffer[: self._steps_done].tolist()):
-                self._emit(step, {name: value})
+        for name, store in self._on_device.items():
+            for step, value in store.read().items():
+                if step < self._steps_done:
+                    self._emit(step, {name: _rounded(value)})
 
     def read_memory(self) -> dict[str, int | None]:
         values = self._memory.read() | self._device.memory()
+        self.host_peak_bytes = values["peak_resident_bytes"] or values["resident_bytes"] or 0
         peak_bytes = values.get("device_peak_bytes", values["peak_resident_bytes"])
         if peak_bytes is not None:
             self.peak_bytes = max(peak_bytes, self.peak_bytes or 0)
@@ -122,11 +134,15 @@ class Recorder:
     def _end_step(self, loss: Any) -> None:
         if self._loop_started_s is None:
             raise VariantError("yielded outside the loop. Write `for ... in run.steps():`")
+        is_last = self._steps_done == self.step_count - 1
+        self._device.finish_step(self._submit_phase, is_last=is_last)
         times = self._timer.end_step(self._steps_done)
         if self._steps_done >= self.step_count:
             raise VariantError("yielded more than once per step")
         values: dict[str, Any] = {**times, **self.read_memory()}
-        values |= {name: probe.read() for name, probe in self._probes.items()}
+        for name, probe in self._probes.items():
+            reading = probe.read()
+            values |= reading if isinstance(reading, dict) else {name: reading}
         if loss is not None:
             self._recorded["loss"] = loss
         values |= {name: self._number(name, value) for name, value in self._recorded.items()}
@@ -137,18 +153,17 @@ class Recorder:
             self._emit(step, device_times)
 
     def _number(self, name: str, value: Any) -> float | None:
-        """None for a value on an accelerator: it waits in a buffer there until the trial ends."""
+        """None for a value on an accelerator: it waits there until the trial ends."""
         if isinstance(value, torch.Tensor):
             if value.numel() != 1:
                 raise VariantError(f"gave {name} the shape {tuple(value.shape)}, not one number")
             value = value.detach().reshape(())
             if not value.is_cpu:
                 if name not in self._on_device:
-                    buffer = torch.full((self.step_count,), torch.nan, device=value.device)
-                    self._on_device[name] = buffer
-                self._on_device[name][self._steps_done] = value
+                    self._on_device[name] = self._device.value_store(self.step_count)
+                self._on_device[name].put(self._steps_done, value)
                 return None
         try:
-            return float(f"{float(value):.9g}")  # nine digits hold any float32
+            return _rounded(float(value))
         except (TypeError, ValueError):
             raise VariantError(f"gave {name} a {type(value).__name__}, not a number") from None

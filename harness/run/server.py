@@ -7,7 +7,6 @@ touches a device, because neither survives a fork.
 
 import ctypes
 import gc
-import importlib
 import json
 import os
 import resource
@@ -22,11 +21,9 @@ from typing import NoReturn
 
 import psutil
 
-from pitfalls.run.budget import free_memory_bytes
+from pitfalls.run.capacity import free_memory_bytes
 from pitfalls.run.messages import Ending, Order
 
-# The first optimizer imports torch._dynamo, which would cost every trial seconds.
-_PRELOADED = ("pitfalls.run.worker", "torch._dynamo", "torchvision")
 _WATCH_INTERVAL_S = 0.1
 _PR_SET_PDEATHSIG = 1
 
@@ -90,8 +87,9 @@ def serve(spool: int, log: int, forks: bool) -> None:
     answers = os.dup(1)
     os.dup2(2, 1)  # so that a library's print cannot garble an answer
     if forks:
-        for module in _PRELOADED:
-            importlib.import_module(module)
+        from pitfalls.run.worker import preload
+
+        preload()
     gc.collect()
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)  # free pages that stay resident would hide a small peak

@@ -9,11 +9,13 @@ from pitfalls.errors import describe_unknown
 from pitfalls.units import parse_size_bytes
 
 
-def _device(value: Any) -> str:
+def _device(value: Any) -> str | None:
+    if value is None:
+        return None
     name = str(value).lower()
-    if not re.fullmatch(r"cpu|mps|auto|cuda(:\d{1,3})?", name):
+    if not re.fullmatch(r"cpu|lazy|mps|auto|cuda(:\d{1,3})?", name):
         raise ValueError(
-            describe_unknown("device", value, ["cpu", "cuda", "cuda:N", "mps", "auto"])
+            describe_unknown("device", value, ["cpu", "cuda", "cuda:N", "mps", "auto", "lazy"])
         )
     return name
 
@@ -27,8 +29,11 @@ def _size_bytes(value: Any) -> int | None:
     return size_bytes
 
 
+DeviceName = Annotated[str | None, BeforeValidator(_device)]
+
+
 class Settings(BaseModel):
-    device: Annotated[str, BeforeValidator(_device)]
+    device: DeviceName
     scale: Annotated[Literal["smoke", "quick", "full"], BeforeValidator(lambda x: str(x).lower())]
     workload: str | None
     batch_size: int | None = Field(strict=True, ge=1, le=10_000_000)

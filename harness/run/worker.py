@@ -1,6 +1,7 @@
 """The inside of a trial's process."""
 
 import faulthandler
+import gc
 import importlib
 import importlib.util
 import json
@@ -17,17 +18,28 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
-import psutil
 import torch
 
 from pitfalls.api import Run, Steps
-from pitfalls.probes.device import open_device
-from pitfalls.probes.memory import process_status_bytes, return_freed_memory
+from pitfalls.probes.device import Device, open_device
+from pitfalls.probes.memory import return_freed_memory
+from pitfalls.probes.process_status import process_status_bytes
 from pitfalls.probes.yardstick import yardstick_s
-from pitfalls.run.budget import is_out_of_memory, lift_host_limit, limit_host_memory
+from pitfalls.run.budget import (
+    host_limit_is_enforced,
+    is_out_of_memory,
+    lift_host_limit,
+    limit_host_memory,
+)
 from pitfalls.run.environment import describe_environment
 from pitfalls.run.messages import SPOOL_FULL_EXIT_CODE, Order, TrialRequest
 from pitfalls.run.recorder import Emit, Recorder, VariantError
+
+
+def preload() -> None:
+    """The first optimizer imports torch._dynamo, which takes seconds and would read as growth."""
+    for module in ("torch._dynamo", "torchvision"):
+        importlib.import_module(module)
 
 
 def load_variant(request: TrialRequest) -> Callable[[Run], Steps]:
@@ -62,6 +74,7 @@ def run_trial(request: TrialRequest, guard_bytes: int | None, emit: Emit) -> Non
     if request.return_freed_memory:
         return_freed_memory()
     device = open_device(request.device)
+    device.warm_up()
     emit(None, {"yardstick_s": round(yardstick_s(), 7)})
     # The system-wide clock, so that the parent can subtract its own reading.
     case_started_s = time.clock_gettime(time.CLOCK_MONOTONIC)
@@ -72,11 +85,7 @@ def run_trial(request: TrialRequest, guard_bytes: int | None, emit: Emit) -> Non
         variant = load_variant(request)
         seed_everything(request.seed)
         recorder = Recorder(request, device, emit)
-        budget_bytes = request.memory_limit_bytes
-        if budget_bytes is not None and device.limit_memory(budget_bytes):
-            budget_bytes = None
-        check_budget = _apply_host_limit(request, budget_bytes, guard_bytes)
-        recorder.drive(variant, check_budget)
+        recorder.drive(variant, _apply_limits(request, device, recorder, guard_bytes))
     except (Exception, SystemExit) as error:
         lift_host_limit()
         outcome = _describe_failure(request, error)
@@ -93,21 +102,21 @@ def run_trial(request: TrialRequest, guard_bytes: int | None, emit: Emit) -> Non
     emit(None, outcome | {"swap_bytes": process_status_bytes().get("VmSwap")})
 
 
-def _apply_host_limit(
-    request: TrialRequest, budget_bytes: int | None, guard_bytes: int | None
+def _apply_limits(
+    request: TrialRequest, device: Device, recorder: Recorder, guard_bytes: int | None
 ) -> Callable[[], None]:
-    """Set the limit. Where the system enforces none, the returned check does so between steps."""
-    idle_data_bytes = process_status_bytes().get("VmData")
+    """Where nothing enforces the budget, the returned check does so between steps."""
+    budget_bytes = request.memory_limit_bytes
+    if budget_bytes is not None and device.limit_memory(budget_bytes):
+        budget_bytes = None
     limits_bytes = [limit for limit in (budget_bytes, guard_bytes) if limit is not None]
-    # CUDA maps far more than it uses, so there the launcher's watch is the only guard.
-    if idle_data_bytes is not None and limits_bytes and request.device == "cpu":
-        limit_host_memory(idle_data_bytes, min(limits_bytes), request.threads)
-    if idle_data_bytes is not None or budget_bytes is None:
-        return lambda: None
-    allowed_bytes = psutil.Process().memory_info().rss + budget_bytes
+    # Other devices map far more than they use, so there the server's watch is the only guard.
+    if limits_bytes and request.device == "cpu" and host_limit_is_enforced():
+        limit_host_memory(min(limits_bytes), request.threads)
+        budget_bytes = None
 
     def check_budget() -> None:
-        if psutil.Process().memory_info().rss > allowed_bytes:
+        if budget_bytes is not None and recorder.host_peak_bytes > budget_bytes:
             raise MemoryError("resident memory is over the budget")
 
     return check_budget
@@ -162,4 +171,6 @@ def work(order: Order, spool_descriptor: int) -> NoReturn:
 
 
 if __name__ == "__main__":
+    preload()
+    gc.collect()
     work(Order(**json.loads(sys.argv[1])), int(sys.argv[2]))

@@ -6,7 +6,8 @@ from pydantic import Field, JsonValue, model_validator
 
 from pitfalls.catalogue.spec import CaseSpec, Name, Status, Strict
 
-FORMAT_VERSION = 1
+# Format 2 only adds fields, each with a default that is right for format 1.
+FORMAT_VERSION = 2
 
 TrialKind = Literal["timing", "evidence"]
 TrialKey = tuple[str, TrialKind, int]
@@ -33,6 +34,8 @@ class Cell(Strict):
     swept: dict[str, JsonValue]
     overrides: list[str]
     spec: CaseSpec
+    params_on_cpu: dict[str, JsonValue] = {}
+    """The CPU's value of each param that has another on this device."""
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -41,12 +44,22 @@ class Cell(Strict):
         return self
 
     @property
+    def own_batch_size(self) -> int:
+        return self.spec.batch_size_for(self.workload)
+
+    @property
+    def cores_needed(self) -> int:
+        """On `lazy`, the host's thread works beside the device's."""
+        return self.threads + (self.device == "lazy")
+
+    @property
     def formula_names(self) -> dict[str, object]:
         """What the formulas in the case's YAML can refer to."""
         return {
+            "workload": self.workload,
             **self.spec.params,
             "batch_size": self.batch_size,
-            "own_batch_size": self.spec.batch_size,
+            "own_batch_size": self.own_batch_size,
             "steps": self.steps,
             "scale": self.scale,
             "device": self.device,
@@ -107,6 +120,9 @@ class Environment(Strict):
     live_memory_source: str
     subnormal_slowdown: float | None
     machine_token: str
+    usable_cores: float | None = None
+    enforces_budget: bool | None = None
+    gpu_settings: dict[str, str] = {}
 
 
 class Trial(Strict):
@@ -150,6 +166,7 @@ class CellResult(Strict):
 
     format_version: int = FORMAT_VERSION
     cell_id: str
+    started: str | None = None
     environment: Environment
     skip_reason: str | None = None
     trials: list[Trial] = []

@@ -1,0 +1,130 @@
+"""What the reference runs put on the case pages and in the README. The main one comes first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pitfalls.analysis.verdicts import CellAnalysis, RunAnalysis
+from pitfalls.catalogue.discovery import Case
+from pitfalls.reference import shelf
+from pitfalls.report import views, wording
+from pitfalls.report.figures import leading_cells, plan_figures
+from pitfalls.report.markup import markdown_table, markdown_text, templates
+from pitfalls.store.schema import Environment
+
+_KINDS_OF_HARDWARE: dict[str, Callable[[Environment], bool]] = {
+    "a CUDA GPU": lambda found: found.device.startswith("cuda"),
+    "an Apple GPU (MPS)": lambda found: found.device == "mps",
+    "macOS": lambda found: found.system.startswith("Darwin"),
+    "an Intel CPU": lambda found: not found.gpu and "intel" in found.cpu.lower(),
+    "an Arm CPU": lambda found: not found.gpu and found.system.split()[1] in ("arm64", "aarch64"),
+}
+
+
+@dataclass(frozen=True)
+class _Section:
+    """One reference's part of a case page."""
+
+    hardware: str
+    run: views.RunView
+    sweep: views.Table
+    environments: list[str]
+    is_outdated: bool
+    shows_symptom: bool
+
+
+def _path(root: Path, run: RunAnalysis) -> str:
+    return run.stored.path.relative_to(root).as_posix()
+
+
+def _main_cells(run: RunAnalysis) -> dict[str, CellAnalysis]:
+    return {one.cell.case: one for one in reversed(leading_cells(run.cells))}
+
+
+def _sections(root: Path, run: RunAnalysis, cases: dict[str, Case]) -> dict[str, _Section]:
+    plots = f"../../{_path(root, run)}/plots"
+    pictures = [
+        views.Picture(plan.case, f"{plots}/{plan.name}.svg", plan.alt_text, False)
+        for plan in plan_figures(run.cells)
+        if not plan.supporting
+    ]
+    mains = _main_cells(run)
+    return {
+        view.name: _Section(
+            shelf.hardware_of(run.stored),
+            view.runs[0],
+            views.verdict_table([one for one in run.cells if one.cell.case == view.name]),
+            views.environment_lines(run, view.name),
+            is_outdated=not shelf.is_current(cases[view.name], run.stored),
+            shows_symptom=mains[view.name].can_show_symptom,
+        )
+        for view in views.case_views([run], [pictures])
+        if view.name in cases and view.name in mains
+    }
+
+
+def case_pages(root: Path, references: list[RunAnalysis], cases: dict[str, Case]) -> dict[str, str]:
+    by_reference = [_sections(root, run, cases) for run in references]
+    template = templates().get_template("case.md")
+    pages = {}
+    for name, case in cases.items():
+        sections = [found[name] for found in by_reference if name in found]
+        best = min(sections, key=lambda x: (x.is_outdated, not x.shows_symptom), default=None)
+        pages[f"docs/cases/{name}.md"] = template.render(
+            name=name,
+            spec=case.spec,
+            diff=case.code.diff("fixed"),
+            lead=best and best.run.pictures[0],
+            sections=sections,
+        )
+    return pages
+
+
+def _verdict(case: Case, run: RunAnalysis, one: CellAnalysis | None) -> str:
+    if one is None:
+        return "skipped" if case.name in run.stored.manifest.sources else "not run"
+    on_lazy = f" on {wording.device_label('lazy')}" if one.data.device == "lazy" else ""
+    return one.verdict + on_lazy + ("" if shelf.is_current(case, run.stored) else " (outdated)")
+
+
+def _values(one: CellAnalysis) -> list[str]:
+    return [wording.headline_value(one, variant) for variant in ("buggy", "fixed")]
+
+
+def verdict_block(root: Path, references: list[RunAnalysis], cases: dict[str, Case]) -> str:
+    main, *others = references
+    main_cells, *other_cells = map(_main_cells, references)
+    headings = ["case", "verdict", "metric", "buggy", "fixed"]
+    lines = [markdown_table(headings + [f"on {shelf.hardware_of(x.stored)}" for x in others], [])]
+    for name, case in cases.items():
+        first = main_cells.get(name)
+        metric = first.headline_metric.label if first else ""
+        texts = [_verdict(case, main, first), metric, *(_values(first) if first else ["", ""])]
+        for run, cells in zip(others, other_cells, strict=True):
+            one = cells.get(name)
+            text = _verdict(case, run, one)
+            if one:
+                label = one.headline_metric.label
+                text += f": {label} " if label != metric else ": "
+                text += " → ".join(_values(one))
+            texts.append(text)
+        lines.append(
+            f"| [{name}](docs/cases/{name}.md) | {' | '.join(map(markdown_text, texts))} |"
+        )
+    origins = (
+        f"{'From [the reference run]' if run is main else 'And [a reference]'}"
+        f"({_path(root, run)}/report.md): {markdown_text(wording.provenance(run.cells))}."
+        for run in references
+    )
+    return "\n\n".join(("\n".join(lines), *origins))
+
+
+def hardware_block(references: list[RunAnalysis]) -> str:
+    environments = [x.environment for run in references for x in run.stored.results.values()]
+    names = "; ".join(shelf.hardware_of(run.stored) for run in references)
+    text = f"Measured on: {markdown_text(names)}."
+    if missing := [x for x, fits in _KINDS_OF_HARDWARE.items() if not any(map(fits, environments))]:
+        text += f" **Never run on {', '.join(missing)}.**".replace(
+            f", {missing[-1]}", f" or {missing[-1]}"
+        )
+    return text
