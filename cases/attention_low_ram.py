@@ -58,3 +58,41 @@ def smaller_batch(run: Run) -> Steps:
             loss = F.cross_entropy(model.classify(embedded).softmax(dim=1), labels)
         update(run, optimizer, loss)
         yield loss
+
+
+def in_backward_only(run: Run) -> Steps:
+    model, batches = build(run, run.batch_size)
+    step_adam_inside_backward(model)
+    for images, labels in run.steps(batches):
+        with run.phase("forward"):
+            embedded = [model.embed(*patch) for patch in patches_of(images)]
+            loss = F.cross_entropy(model.classify(embedded).softmax(dim=1), labels)
+        with run.phase("backward"):
+            loss.backward()
+        yield loss
+
+
+def checkpoint_only(run: Run) -> Steps:
+    model, batches = build(run, run.batch_size)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
+    for images, labels in run.steps(batches):
+        with run.phase("forward"):
+            embedded = [
+                checkpoint(model.embed, *patch, use_reentrant=False) for patch in patches_of(images)
+            ]
+            loss = F.cross_entropy(model.classify(embedded).softmax(dim=1), labels)
+        update(run, optimizer, loss)
+        yield loss
+
+
+def fused_checkpoint(run: Run) -> Steps:
+    model, batches = build(run, run.batch_size)
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
+    for images, labels in run.steps(batches):
+        with run.phase("forward"):
+            embedded = [
+                checkpoint(model.embed, *patch, use_reentrant=False) for patch in patches_of(images)
+            ]
+            loss = F.cross_entropy(model.classify(embedded).softmax(dim=1), labels)
+        update(run, optimizer, loss)
+        yield loss

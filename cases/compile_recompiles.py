@@ -33,3 +33,12 @@ def fixed(run: Run) -> Steps:
         with run.phase("forward"):
             scores = compiled(tokens)
         yield scores.square().mean()
+
+
+def automatic(run: Run) -> Steps:
+    model, batches = build(run)
+    compiled = torch.compile(model, backend=run.params.backend)
+    for tokens in run.steps(batches):
+        with run.phase("forward"):
+            scores = compiled(tokens)
+        yield scores.square().mean()

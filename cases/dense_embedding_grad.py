@@ -20,14 +20,14 @@ def build(run: Run, table: nn.Embedding) -> tuple[nn.Module, torch.optim.SGD, It
 
 
 def buggy(run: Run) -> Steps:
-    table = nn.Embedding(run.params.vocabulary, run.params.width)
+    table = nn.Embedding(run.params.vocabulary, run.params.width, device=run.device)
     model, optimizer, batches = build(run, table)
     for batch in run.steps(batches):
         yield train_step(run, model, optimizer, batch)
 
 
 def fixed(run: Run) -> Steps:
-    table = nn.Embedding(run.params.vocabulary, run.params.width, sparse=True)
+    table = nn.Embedding(run.params.vocabulary, run.params.width, device=run.device, sparse=True)
     model, optimizer, batches = build(run, table)
     for batch in run.steps(batches):
         yield train_step(run, model, optimizer, batch)

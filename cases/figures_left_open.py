@@ -48,7 +48,8 @@ def fixed(run: Run) -> Steps:
     for batch in run.steps(batches):
         loss = train_epoch(run, model, optimizer, batch)
         plt.close(draw_weights(run, model))
-        gc.collect()  # a closed figure is full of cycles; once an epoch, this costs little
+        with run.phase("cleanup"):
+            gc.collect()  # optional and slow: frees the closed figure's cycles at once
         yield loss
 
 

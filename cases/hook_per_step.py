@@ -35,7 +35,9 @@ def fixed(run: Run) -> Steps:
 def remove_last(run: Run) -> Steps:
     model, optimizer, batches = classifier_task(run)
     statistics: dict[str, Tensor] = {}
-    for batch in run.steps(batches):
+    for step, batch in enumerate(run.steps(batches), 1):
         handle = model[1].register_forward_hook(monitor(statistics))  # adds one, replaces none
-        yield train_step(run, model, optimizer, batch)
-    handle.remove()
+        loss = train_step(run, model, optimizer, batch)
+        if step % run.params.steps_per_round == 0:
+            handle.remove()  # only the newest of this round's hooks
+        yield loss

@@ -5,6 +5,9 @@ cause: >-
   Anomaly mode saves a Python traceback for every autograd node, and checks every gradient for NaN.
   The fix is to switch it off once the NaN is found.
 reported: A Lightning user saw training take three times as long with `detect_anomaly`, on several GPUs.
+amplified: >-
+  The model is an MLP of many tiny operators, where a cost per operator weighs most. So the ratio is
+  above the reported one.
 notes:
   - The cost is per operator and grows with the depth of the Python stack, so it is largest for models of many small operators.
 sources:
@@ -14,6 +17,8 @@ batch_size: 32
 steps: {smoke: 8, quick: 40, full: 200}
 params: {width: 64, depth: 8}
 probes: []
+skip_on:
+  lazy: that backend's own cost per operator would be timed along with anomaly mode's
 variants:
   buggy: set_detect_anomaly(True)
   fixed: anomaly mode off

@@ -10,6 +10,9 @@ cause: >-
 reported: >-
   Backward rose from about 1.1 s to 8.7 s between steps 16 and 27, and at batch 10 rose to a minute
   and later fell back. The loss had frozen at 3.2153475, with an accuracy of 0.07.
+amplified: >-
+  At `quick` the learning rate is 4e-3, four times the reported one, so that a much narrower model
+  saturates within 40 steps. `scale=full` has the reported rate and sizes.
 inferred: >-
   The frozen loss equals ln(e + 24) − 0.07, which is a fully saturated softmax. That subnormals
   caused the reported slowdown is an inference from its timing and from its being confined to backward.
@@ -30,6 +33,9 @@ params:
   attention_width: {quick: 32, full: 64}
   feed_forward: {quick: 256, full: 2048}
   learning_rate: {quick: 4e-3, full: 1e-3}
+skip_on:
+  lazy: that backend cannot run this model's patch extraction
+  mps: an Apple GPU flushes subnormals to zero, so there are none to find
 variants:
   buggy: softmax, then cross-entropy
   fixed: logits to the loss
@@ -37,8 +43,12 @@ variants:
 
 headline:
   plot: seeds
-  metric: max(subnormal_share)
-  title: With a softmax before the loss, subnormal gradients peak at {buggy} on average; with logits, at {fixed}
+  metric: max(backward.time_s)
+  title: With a softmax before the loss, subnormal gradients make the slowest backward {ratio} slower
+  otherwise:
+    plot: seeds
+    metric: max(subnormal_share)
+    title: With a softmax before the loss, subnormal gradients peak at {buggy} on average; with logits, at {fixed}
 claims:
   subnormals_appear:
     says: Over the seeds, at least 5% of the gradient values are subnormal at the worst step.

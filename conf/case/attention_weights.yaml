@@ -6,6 +6,9 @@ cause: >-
   for each head and rules out the fused kernel. Ignoring the second result changes nothing. The fix
   passes `need_weights=False`.
 reported: RT-DETR discarded the weights at all five call sites, and its accuracy was unchanged without them.
+amplified: >-
+  The model is one attention layer on a long sequence, so the matrix of weights is most of its memory.
+  In a whole model it is a smaller share.
 notes:
   - The attention here has no dropout. On a CPU, dropout rules out the fused kernel too.
 sources:

@@ -8,9 +8,13 @@ cause: >-
 reported: >-
   AutoRound's quantiser and the Dion optimizer each recompiled for every weight shape until they hit
   the limit of eight.
+amplified: >-
+  The case passes `dynamic=False`, which AutoRound did not. It left the default, and met a new weight
+  shape in each layer. Here only the input's length varies, and for that the default settles after two
+  compiles, as the remedy shows.
 notes:
   - The backend is `aot_eager`, which needs no C++ compiler. Try `case.params.backend=inductor` for the default one.
-  - The one symbolic compile takes longer than a static one, so over a few shapes the total times can be close. The claim is about the stalls after the first step.
+  - The one symbolic compile takes longer than a static one, so the whole run differs far less than the steps after the first. The stalls end once every length has been seen.
   - The value yielded as the loss is the mean square of the scores.
 sources:
   - {title: "intel/auto-round: pass dynamic=True to torch.compile to stop dynamo recompilation", url: "https://github.com/intel/auto-round/pull/1685"}
@@ -21,13 +25,16 @@ steps: {smoke: 4, quick: 16, full: 64}
 warmup_steps: 1
 params: {width: 64, lengths: {quick: 8, full: 32}, backend: aot_eager}
 probes: [compiles]
+skip_on:
+  lazy: torch.compile builds no graph there, and that backend compiles each shape itself
 variants:
   buggy: dynamic=False
   fixed: dynamic=True
+  automatic: torch's default, dynamic=None
 
 headline:
-  metric: mean(time_s)
-  title: With dynamic=False each new length stalls a step, {recompiles} compiles against {compiles_once}
+  metric: total(time_s)
+  title: With dynamic=False each new length stalls a step. {recompiles} compiles against {compiles_once} make the run {ratio} slower
 claims:
   recompiles:
     says: Each new length is compiled, up to torch's limit of eight.
@@ -48,4 +55,18 @@ claims:
     at_least: 5
     when: steps >= 3 and lengths >= 2
     firm_when: steps <= 100 and batch_size <= 128
+  slower_overall:
+    says: The whole run, first compile included, takes at least 1.25 times as long as with the fix.
+    shows: symptom
+    metric: total(time_s)
+    over: fixed
+    at_least: 1.25
+    when: min(steps, lengths) >= 8
+    firm_when: steps <= 100 and batch_size <= 128
+  default_settles:
+    says: With torch's default, the second length is the last to be compiled.
+    shows: remedy
+    metric: total(compiles)
+    of: automatic
+    at_most: 2
   same_scores: {says: The fix gives the same scores., shows: fix, same: [loss]}

@@ -5,6 +5,9 @@ cause: >-
   By default the gradient is as large as the table. Backward fills it with zeros, and the optimizer
   updates every row. With `sparse=True` both touch only the rows that were used.
 reported: A table of 500,000 rows was slow to optimise on both CPU and GPU, and `sparse=True` helped a lot.
+amplified: >-
+  The rest of the model is one linear layer, so the table is nearly all of the work. On a GPU the
+  table has 4 million rows, eight times the reported number, and the case needs 9 GB there.
 notes:
   - Plain SGD gives the same losses either way. Only some optimizers take sparse gradients, and SparseAdam does not follow Adam's path.
 sources:
@@ -13,9 +16,13 @@ sources:
 batch_size: 32
 steps: {smoke: 5, quick: 10}
 params:
-  vocabulary: {smoke: 100000, quick: 200000, full: 500000}
-  width: {quick: 64, full: 100}
+  vocabulary:
+    default: {smoke: 100000, quick: 200000, full: 500000}
+    cuda: {smoke: 100000, quick: 4000000}
+  width: {default: {quick: 64, full: 100}, cuda: 256}
 probes: []
+skip_on:
+  lazy: that backend has no sparse tensors
 variants:
   buggy: sparse=False, the default
   fixed: sparse=True
@@ -31,7 +38,9 @@ claims:
     metric: step_time_s
     over: fixed
     at_least: 3
-    firm_when: vocabulary >= 1000 * batch_size
+    firm_when:
+      default: vocabulary >= 1000 * batch_size
+      cuda: vocabulary >= 1000 * batch_size and vocabulary * width * 4 >= 3 * GiB
   second_table:
     says: The gradient takes about as much memory as the table.
     shows: mechanism

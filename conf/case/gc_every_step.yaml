@@ -6,6 +6,9 @@ cause: >-
   Tensors are freed by reference counting anyway, so unless there is a cycle it frees nothing. The fix removes it.
 reported: >-
   In PEFT's method comparison, removing it cut 250 steps from 108 s to 65 s with the same memory use.
+amplified: >-
+  A step here takes milliseconds, against about a quarter of a second in the report. So the added time
+  carries over to other models, and the ratio does not.
 notes:
   - Where a collection does free tensors, find the cycle. See `reference_cycle`.
 sources:

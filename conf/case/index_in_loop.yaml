@@ -8,14 +8,21 @@ cause: >-
 reported: >-
   Packing variable-length sequences had a slow backward, which a maintainer traced to each `narrow`
   filling a full-sized tensor with zeros.
+amplified: >-
+  The source is about packing sequences. This case is a recurrence over 400 positions with a tiny
+  cell, so the zero-filled gradients are most of backward.
 sources:
   - {title: "pytorch/pytorch: Faster packing / unpacking of variable length sequences", url: "https://github.com/pytorch/pytorch/issues/1788"}
 
-batch_size: 32
+batch_size: {default: 32, cuda: {smoke: 32, quick: 512}}
 steps: {smoke: 3, quick: 5}
 warmup_steps: 1
-params: {width: 64, length: {quick: 400, full: 1000}}
+params:
+  width: {default: 64, cuda: 512}
+  length: {default: {quick: 400, full: 1000}, cuda: 400}
 probes: []
+skip_on:
+  lazy: that backend cannot run the fix's `unbind`
 variants:
   buggy: x[:, t]
   fixed: x.unbind(1)
@@ -31,5 +38,7 @@ claims:
     metric: median(backward.time_s)
     over: fixed
     at_least: 1.5
-    firm_when: batch_size * length * width * 4 >= 2 * MiB
+    firm_when:
+      default: batch_size * length * width * 4 >= 2 * MiB
+      cuda: batch_size * length * width * 4 >= 200 * MiB
   same_losses: {says: The fix gives the same losses., shows: fix, same: [loss]}

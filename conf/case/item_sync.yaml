@@ -11,38 +11,85 @@ reported: >-
   On PyTorch 0.4 with CIFAR-10 at batch 512, an epoch of a CNN took 16.32 s with `.item()` and
   12.05 s with `.data[0]`. A ResNet took 51.80 s and 41.51 s, and its copy to the GPU rose from
   0.10 s to 18.51 s. The question has no answer.
+amplified: >-
+  The saving is largest when loading and the device's work take equally long. They are close to that
+  for the CNN on `lazy`, whose made-up pictures take long to draw; in the report, loading took 2.6
+  times as long as the wait. A large GPU would finish the reported models about as fast as the host
+  could launch them. So on `cuda` the CNN is four times as wide at twice the batch, the ResNet is twice
+  as wide, and whole batches are decoded at once.
 inferred: >-
-  The saving is about the smaller of the loading time and the queued work, and what is left of the
-  wait moves to the next blocking call. This follows from the reported times and from how CUDA queues work.
+  On a GPU too, the saving should be about the smaller of the loading time and the queued work, and
+  what is left of the wait should move to the next blocking call. This follows from the reported times
+  and from how CUDA queues work.
 notes:
-  - A CPU has no queue, so there the case can only count the reads.
-  - "`.data[0]` on a scalar now raises IndexError, so the remedy uses `.data`. It has no reads to count, yet its blocking copy still waits."
-  - The data is torchvision's FakeData. `case.params.cifar10_dir=DIR` uses CIFAR-10, and downloads it there if it is missing.
+  - Plain `cpu` has no queue, so there the case can only count the reads.
+  - On `lazy` the optimizer is SGD, because that backend cannot queue Adam's `lerp` and would wait inside every step.
+  - On `lazy` the ResNet can save no more than its short loading time, which is within the noise of shared cores. So there it claims only that the wait moves.
+  - "`.data[0]` on a scalar now raises IndexError, so the remedy uses `.data`. On a GPU its blocking copy takes over the wait. On `lazy` no copy blocks, so it behaves like the fix."
+  - The data is made up. `case.params.cifar10_dir=DIR` uses CIFAR-10, and downloads it there if it is missing.
   - "Side faults of the original, left out: the CNN's last layer was never called, the identity block discarded a batch norm, and Normalize got the means as its deviations."
 sources:
   - title: "A PyTorch user's question on .item() being slower than .data[0]"
 
-batch_size: {smoke: 4, quick: 16, full: 512}
-steps: {smoke: 4, quick: 6, full: 12}
+also_on: [lazy]
+batch_size:
+  default: {smoke: 4, quick: 16, full: 512}
+  lazy: {smoke: 16, quick: 128, full: 512}
+  cuda: {smoke: 64, quick: 1024}
+  mps: {smoke: 64, quick: 256, full: 512}
+steps:
+  default: {smoke: 4, quick: 6, full: 12}
+  lazy: {smoke: 6, quick: 12}
+  cuda: {smoke: 8, quick: 30, full: 100}
+  mps: {smoke: 8, quick: 30, full: 100}
+warmup_steps: {default: 2, lazy: 4, cuda: 4, mps: 4} # lazy compiles, and a GPU's caches fill
 params:
   cifar10_dir: null
+  optimizer: {default: adam, lazy: sgd}
+  decoding: {default: by_image, cuda: by_batch}
+  cnn_widening: {default: 1, cuda: 4}
+  resnet_widening: {default: 1, cuda: 2}
 workloads:
   cnn: {about: a four-layer CNN}
-  resnet: {about: a small ResNet}
+  resnet:
+    about: a small ResNet
+    batch_size:
+      default: null
+      lazy: {smoke: 4, quick: 16, full: 512}
+      cuda: {smoke: 64, quick: 512}
+    headline:
+      plot: waits
+      metric: mean(time_s)
+      title: Without .item() the ResNet's wait only moves to the next blocking call, {buggy} a step against {fixed}
+      otherwise: &count_of_reads
+        metric: median(host_reads)
+        title: "Host reads per step, each a wait on a GPU: {buggy} with loss.item(), {fixed} when summing on the device"
 variants:
   buggy: .item() every step
   fixed: sum on the device
   data_only: .data, with a blocking copy
 
 headline:
-  metric: median(host_reads)
-  title: "Host reads per step, each a wait on a GPU: {buggy} with loss.item(), {fixed} when summing on the device"
+  plot: waits
+  metric: mean(time_s)
+  title: loss.item() makes a step {ratio} slower. Without it, the wait for the device hides behind loading
+  otherwise: *count_of_reads
 claims:
   reads_each_step:
-    says: The host reads a value from the device in every step.
-    shows: mechanism
-    metric: median(host_reads)
-    at_least: 1
+    default:
+      says: Reading the loss waits for the device, so that line takes at least five times as long as in the fix.
+      shows: symptom
+      metric: median(accumulate.wall_s)
+      over: fixed
+      at_least: 5
+      hardware: accelerator
+      firm_when: batch_size >= own_batch_size and scale != 'smoke'
+    cpu:
+      says: The loss is all that the host reads, exactly once in every step.
+      shows: mechanism
+      metric: total(host_reads)
+      at_least: steps
+      at_most: steps
   fix_never_reads:
     says: The fix reads none inside a step.
     shows: fix
@@ -61,4 +108,15 @@ claims:
     over: fixed
     at_least: 1.05
     hardware: accelerator
-    firm_when: batch_size >= 512
+    when: {default: null, lazy: workload == 'cnn'}
+    firm_when: batch_size >= own_batch_size and scale != 'smoke'
+  wait_moves:
+    says: With the read gone, the next blocking call takes at least twice as long as before.
+    shows: symptom
+    workload: resnet
+    metric: {default: median(copy.wall_s), lazy: median(submit.wall_s)}
+    of: {default: data_only, lazy: fixed}
+    over: buggy
+    at_least: 2
+    hardware: accelerator
+    firm_when: batch_size >= own_batch_size and scale != 'smoke'

@@ -5,6 +5,9 @@ cause: >-
   Each `iter(loader)` starts the worker processes, shuffles the whole data set and prefetches several
   batches, of which one is used. The fix keeps one iterator.
 reported: A progressive GAN's `get_batch()` made a new iterator on each call and used only its first batch.
+amplified: >-
+  The samples are already in memory and the model is tiny, so starting the workers is nearly all of a
+  step. The added time carries over, and the ratio does not.
 notes:
   - The workers are forked, which is the cheapest start. Where they are spawned, as by default on macOS, Windows and Python 3.14, each must import torch again.
   - The bug draws each batch from a new shuffle, so the samples differ and the losses rightly do too.

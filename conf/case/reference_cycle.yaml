@@ -6,6 +6,9 @@ cause: >-
   it. Python's collector does, but it is triggered by the number of objects, not by their size.
   The fix breaks the cycle.
 reported: In TorchRec, a callback that pointed back at its own object kept GPU tensors alive until a collection.
+amplified: >-
+  A step makes very few Python objects, so collections are rare and many batches pile up between them.
+  A larger model triggers them sooner.
 notes:
   - The height of the sawtooth depends on the collector's thresholds, which differ between Python versions.
 sources:

@@ -11,13 +11,18 @@ cause: >-
 reported: >-
   Training Infini-attention in segments needed `retain_graph=True` and more memory, until the carried
   memory was detached.
+amplified: >-
+  In the main workload only the readout is stepped. That keeps the old graph valid, so that it can
+  grow for the whole run where it would otherwise raise.
 notes:
   - Detaching truncates the recurrent gradients. Where only the readout is trained its gradients do not change, so the losses are the same.
 sources:
   - {title: "jlamprou/Infini-Attention: Do we need .backward(retain_graph=True)?", url: "https://github.com/jlamprou/Infini-Attention/issues/3"}
 
 batch_size: 16
-steps: {smoke: 24, quick: 40, full: 150}
+steps: # on a GPU, enough that the kernels loaded in the first step weigh little in the total
+  default: {smoke: 24, quick: 40, full: 150}
+  cuda: {smoke: 24, quick: 80, full: 150}
 params: {width: 64, segment_length: {smoke: 4, quick: 8}}
 probes: []
 workloads:
@@ -27,6 +32,8 @@ workloads:
     headline:
       metric: step_time_s
       title: Once the recurrent weights are stepped, retain_graph=True raises in the second step
+skip_on:
+  lazy: that backend cannot run this model's `unbind`
 variants:
   buggy: retain_graph=True
   fixed: state.detach()

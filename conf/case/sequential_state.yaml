@@ -24,6 +24,8 @@ steps: 4 # three after the warm-up, so that one stall cannot move the median
 warmup_steps: 1
 params:
   time_steps: {smoke: 5, quick: 8, full: 10}
+skip_on:
+  lazy: every comparison reads a value, so that backend would compile a graph for each
 variants:
   buggy: Python loops over scalars
   fixed: vectorised

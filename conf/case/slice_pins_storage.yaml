@@ -31,12 +31,12 @@ claims:
     metric: memory_growth_bytes_per_step
     at_least: 0.95 * batch_size * tokens * width * 4
   fix_is_flat:
-    says: The fix leaves under 2% of the growth.
+    says: The fix ends without the other tokens of any earlier batch, counting the tensor that it allocates at the start.
     shows: fix
-    metric: memory_growth_bytes_per_step
-    of: fixed
-    over: buggy
-    at_most: 0.02
+    metric: last(memory_bytes)
+    minus: fixed
+    at_least: 0.98 * (steps - 1) * batch_size * (tokens - 1) * width * 4 - batch_size * width * 4
+    when: steps >= 4
   detach_is_no_help:
     says: detach() leaves at least 95% of it.
     shows: remedy

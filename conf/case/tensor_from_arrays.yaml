@@ -5,6 +5,8 @@ cause: >-
   Given a list, `torch.tensor` treats each array as a nested sequence and converts it number by
   number. `torch.as_tensor` does the same. The fix stacks the arrays in NumPy first.
 reported: One report timed 4.8 s for a list of ten images against 0.035 s after joining them in NumPy.
+amplified: >-
+  The model is a small MLP, so converting is nearly all of a step.
 sources:
   - {title: "pytorch/pytorch: Pytorch very slow to convert list of numpy arrays into tensors", url: "https://github.com/pytorch/pytorch/issues/13918"}
   - {title: "pytorch/pytorch: torch.tensor([np.array, np.array]) slower than torch.tensor(np.array(...))", url: "https://github.com/pytorch/pytorch/issues/30460"}

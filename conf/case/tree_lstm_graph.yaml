@@ -10,8 +10,10 @@ cause: >-
 reported: >-
   Memory grew during a validation loop. The answers: use `no_grad`, or append `loss.detach()` where
   backward is needed. No sizes are given.
+amplified: >-
+  Every step uses new trees, as a first epoch does. The nodes' part of the leak is bounded by the data
+  set, since a second pass overwrites the states.
 notes:
-  - The nodes' part is bounded by the data set, since a second pass overwrites the states. Every step here uses new trees, as a first epoch does.
   - "`batch_size` is the number of trees in a step. Graph nodes live on the host, so the claims are on host memory on any device."
   - In training, `no_grad` alone cannot work, so that remedy trains first and then scores the same trees under `no_grad`.
   - "Side faults of the original, left out: the forget gate never multiplied the children's c, the output layer was missing, and the list was stacked anew at each step."

@@ -10,6 +10,9 @@ cause: >-
 reported: >-
   Training with 32 workers per GPU was killed for lack of RAM, and the cause was annotations kept as
   a list of dicts. An older report shows the machine's use rising from 5 GB to 17 GB with the process's own flat.
+amplified: >-
+  Samples are drawn at random from a table of many small Python objects, so nearly every read early in
+  the run copies pages that no worker has touched yet.
 notes:
   - Only the proportional set size over the process tree shows this, and only Linux reports that.
   - The growth ends when every worker has touched every page.
