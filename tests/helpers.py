@@ -21,6 +21,7 @@ from pitfalls.store.schema import CaseSource, Cell, CellResult, Environment, Man
 
 ROOT = Path(__file__).parents[1]
 FORMAT_1_RUN = ROOT / "tests" / "data" / "format_1"
+FORMAT_2_RUN = ROOT / "tests" / "data" / "format_2"
 PITFALLS = [sys.executable, "-m", "pitfalls"]
 
 SPEC = {
@@ -115,15 +116,16 @@ def made_up_cell(
         cpu="Test CPU",
         cpu_cores=2,
         memory_bytes=2**30,
-        gpu=None if device == "cpu" else "Test GPU",
+        gpu=None if device in ("cpu", "lazy") else "Test GPU",
         system="Linux",
         versions={"torch": torch},
         commit=None,
         live_memory_source="mallinfo2",
         subnormal_slowdown=1.0,
         machine_token="abc",
+        usable_cores=2,
     )
-    clocks = ("wall_s", "cpu_s") + (() if device == "cpu" else ("device_s",))
+    clocks = ("wall_s", "cpu_s") + (("device_s",) if device == "cuda" else ())
     trials = [
         Trial(
             variant=variant,

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT
+from plain_run import PlainRun
 
-from pitfalls.cases import _cifar, sequential_state
+from pitfalls.cases import _cifar, hook_per_step, sequential_state
 from pitfalls.cases._patch_attention import PatchAttention
 from pitfalls.catalogue.discovery import built_in_cases, with_any_tag
+from pitfalls.catalogue.formula import evaluate
 from pitfalls.catalogue.metrics import Metric
 from pitfalls.catalogue.spec import SCALES
 from pitfalls.run.overrides import parse_overrides
@@ -39,8 +41,8 @@ def test_the_founding_tag_selects_the_first_six():
 
 
 @pytest.mark.parametrize("scale", SCALES)
-def test_every_case_plans_at_every_scale(scale):
-    plan = make_plan(parse_overrides([f"scale={scale}"]))
+def test_every_case_plans_at_every_scale_on_every_device(scale):
+    plan = make_plan(parse_overrides([f"scale={scale}", "device=cpu,lazy,cuda,mps"]))
     assert {job.cell.case for job in plan.jobs} == set(CASES)
 
 
@@ -57,7 +59,7 @@ def test_case_is_complete_and_uses_only_the_api(case):
 
 def test_the_measuring_harness_names_no_case():
     # diagnose refers users to cases, and calibration measures the founding ones.
-    folders = ("analysis", "catalogue", "probes", "report", "run", "store")
+    folders = ("analysis", "catalogue", "probes", "reference", "report", "run", "store")
     text = "".join(
         path.read_text() for name in folders for path in (ROOT / "harness" / name).glob("*.py")
     )
@@ -90,7 +92,8 @@ def test_the_fix_in_place_of_the_bug_is_not_reproduced(case, run, tmp_path):
         assert {"refuted", "inconclusive"} & {found.outcome for found in cell.judgements.values()}
 
 
-def test_item_sync_reads_cifar_10_on_request(tmp_path, monkeypatch):
+@pytest.mark.parametrize("decoding", ["by_image", "by_batch"])
+def test_item_sync_reads_cifar_10_on_request(decoding, tmp_path, monkeypatch):
     # Made-up files in CIFAR-10's layout, so their checksums cannot match.
     monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
     folder = tmp_path / "cifar-10-batches-py"
@@ -99,10 +102,62 @@ def test_item_sync_reads_cifar_10_on_request(tmp_path, monkeypatch):
     for number in range(1, 6):
         batch = {"data": np.zeros((1, 3072), np.uint8), "labels": [7]}
         (folder / f"data_batch_{number}").write_bytes(pickle.dumps(batch))
-    params = SimpleNamespace(cifar10_dir=str(tmp_path))
+    params = SimpleNamespace(cifar10_dir=str(tmp_path), decoding=decoding)
     batches = _cifar.load(SimpleNamespace(params=params, batch_size=5), pin_memory=False)
     for images, labels in (next(batches), next(batches)):
         assert (images.shape, labels.tolist()) == ((5, 3, 32, 32), [7] * 5)
+        assert images[0, :, 0, 0].tolist() == pytest.approx([-0.49 / 0.25, -2, -0.45 / 0.26])
+
+
+@pytest.mark.parametrize(
+    ("name", "claim", "sound", "broken"),
+    [
+        (
+            "slice_pins_storage",
+            "fix_is_flat",
+            "device=run.device)\n",
+            "device=run.device)\n    features = torch.stack([features] * run.params.tokens)[0]\n",
+        ),
+        ("cat_in_loop", "same_rows", "torch.cat(chunks)", "torch.cat(chunks[::-1])"),
+        ("cat_in_loop", "same_rows", "torch.cat(chunks)", "torch.cat(chunks[1:])"),
+        ("item_sync", "reads_each_step", "+= loss.item()", "+= loss.item() * labels[0].item()"),
+    ],
+)
+def test_a_claim_catches_a_subtly_wrong_variant(name, claim, sound, broken, run, tmp_path):
+    source = CASES[name].module_path.read_text()
+    assert source.count(sound) == 1
+    (tmp_path / "broken.py").write_text(source.replace(sound, broken))
+    shutil.copy(CASES[name].yaml_path, tmp_path / "broken.yaml")
+    sizes = ("scale=smoke", "repeats=2", "workload=main", "variants=buggy,fixed")
+    (cell,) = run(f"case_dir={tmp_path}", "device=cpu", *sizes)
+    assert cell.judgements[claim].outcome == "refuted"
+
+
+def test_removing_the_last_hook_acts_within_the_run(monkeypatch):
+    calls = []
+    monkeypatch.setattr(hook_per_step, "monitor", lambda _: lambda *_: calls.append(1))
+    hooks_by_step = []
+    for _ in hook_per_step.remove_last(PlainRun(CASES["hook_per_step"].spec, "main", 9)):
+        hooks_by_step.append(len(calls))
+        calls.clear()
+    assert hooks_by_step == [1, 2, 3, 4, 4, 5, 6, 7, 7]
+
+
+# An estimate, from an H100's memory bandwidth and 10 µs to launch an operator.
+@pytest.mark.parametrize(
+    ("name", "wasted_bytes", "launches", "least_ratio"),
+    [
+        ("cat_in_loop", "steps / 2 * batch_size * width * 4 * 2", 10, 2),
+        ("dense_embedding_grad", "vocabulary * width * 4 * 4", 60, 3),
+        ("index_in_loop", "batch_size * length * width * 4 * 4", 10, 1.5),
+    ],
+)
+def test_on_a_large_gpu_the_fault_should_outweigh_the_launches(
+    name, wasted_bytes, launches, least_ratio
+):
+    (job,) = make_plan(parse_overrides([f"case={name}", "device=cuda"])).jobs
+    wasted_s = evaluate(wasted_bytes, job.cell.formula_names) / 3.35e12
+    assert wasted_s >= 2 * least_ratio * launches * 10e-6
 
 
 def test_the_attention_model_has_the_reported_size():

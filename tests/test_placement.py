@@ -10,6 +10,7 @@ from plain_run import PlainRun, variant_of
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils.data import DataLoader
+from torchvision import transforms
 
 from pitfalls.catalogue.discovery import built_in_cases
 
@@ -63,6 +64,8 @@ def fake_cuda():
         mock.patch.object(DataLoader, "__iter__", batches_without_workers),
         mock.patch.object(torch.nn.GRUCell, "forward", lambda cell, x, h: x + h * cell.bias_hh[0]),
         mock.patch.object(torch, "compile", lambda model, **_: model),
+        mock.patch.object(transforms.Normalize, "forward", lambda _, images: images),
+        mock.patch.object(torch.backends.mha, "get_fastpath_enabled", lambda: False),
         mock.patch.object(torch, "set_flush_denormal"),
         mock.patch.object(torch.autograd, "set_detect_anomaly"),
         mock.patch.multiple(gc, freeze=mock.DEFAULT, collect=mock.DEFAULT),
@@ -74,7 +77,7 @@ def fake_cuda():
     ("case", "workload", "variant"), VARIANTS, ids=lambda value: getattr(value, "name", value)
 )
 def test_variant_keeps_its_tensors_on_the_device(case, workload, variant):
-    spec = case.checked_spec(case.raw, "smoke")
+    spec = case.checked_spec(case.raw, "smoke", "cuda")
     run = PlainRun(spec, workload, steps=2, device="cuda:0")
     run.batch_size = 2
     for name in {"length", "nodes", "rows", "time_steps"} & set(spec.params):

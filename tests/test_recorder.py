@@ -2,6 +2,7 @@
 
 import weakref
 from collections import defaultdict
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -106,6 +107,40 @@ def test_set_up_is_not_a_step_and_a_repeated_phase_adds_up():
     rows = record(variant, device=device)
     assert (rows[None]["setup_s"], rows[0]["wall_s"], rows[3]["work.wall_s"]) == (100, 2, 2)
     assert 4 not in rows
+
+
+def test_a_wait_to_submit_is_taken_out_of_the_phase_around_it():
+    device = ScriptedDevice()
+    device.submitting = lambda timed: nullcontext(setattr(device, "timed", timed))
+
+    def variant(run):
+        for _ in run.steps():
+            with run.phase("backward"):
+                device.host_work(1)
+                with device.timed():
+                    device.host_work(10)
+            yield None
+
+    step = record(variant, device=device)[1]
+    assert (step["backward.wall_s"], step["submit.wall_s"], step["wall_s"]) == (1, 10, 11)
+
+
+@pytest.mark.parametrize(("fused", "temporary_copies"), [(False, 2), (True, 0)])
+def test_the_peak_is_split_by_what_each_tensor_is(fused, temporary_copies):
+    def variant(run):
+        model = torch.nn.Linear(512, 512, bias=False)
+        optimizer = torch.optim.Adam(model.parameters(), fused=fused)
+        inputs = torch.ones(128, 512)
+        for _ in run.steps():
+            optimizer.zero_grad()
+            model(inputs).sum().backward()
+            optimizer.step()
+            yield None
+
+    step = record(variant, probes=["peak_parts"])[2]
+    expected_mib = {"weights": 1, "optimizer": 2, "gradients": 1, "forward": 0.25}
+    for part, size_mib in (expected_mib | {"temporary": temporary_copies}).items():
+        assert step[f"peak_part_{part}_bytes"] == pytest.approx(size_mib * 2**20, abs=1024), part
 
 
 def test_keeps_neither_a_yielded_graph_nor_a_fetched_item():

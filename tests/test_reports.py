@@ -1,9 +1,10 @@
 import itertools
 import json
 import shutil
+from xml.etree import ElementTree
 
 import pytest
-from helpers import FORMAT_1_RUN, ROOT, made_up_cell, read_csv, store
+from helpers import FORMAT_1_RUN, FORMAT_2_RUN, ROOT, SPEC, made_up_cell, read_csv, store
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -12,7 +13,8 @@ from matplotlib.text import Text
 from playwright.sync_api import sync_playwright
 
 from pitfalls.cli import main
-from pitfalls.report import docs, style
+from pitfalls.reference import docs
+from pitfalls.report import style
 from pitfalls.report.build import load_runs
 from pitfalls.report.figures import plan_figures
 from pitfalls.report.markup import markdown_text
@@ -33,7 +35,8 @@ def demo(path, buggy=SLOW, fixed=FAST, sha256="0", yardstick_s=0.001, **options)
     return str(store(path, [data], sha256))
 
 
-def test_format_1_opens_whole_and_gives_the_same_bytes_twice(stored, tmp_path):
+@pytest.mark.parametrize("stored", [FORMAT_1_RUN, FORMAT_2_RUN], ids=lambda path: path.name)
+def test_each_format_opens_whole_and_gives_the_same_bytes_twice(stored, tmp_path):
     for name in "ab":
         assert main(["report", str(stored), "--out", str(tmp_path / name), "--pdf"]) == 0
     files = [path.relative_to(tmp_path / "a") for path in (tmp_path / "a").rglob("*.*")]
@@ -62,7 +65,7 @@ def test_format_1_opens_whole_and_gives_the_same_bytes_twice(stored, tmp_path):
     [
         (lambda text: text[:200], "is damaged"),
         (lambda text: "[]", "format_version"),
-        (lambda text: text.replace('"format_version":1', '"format_version":2'), "newer format"),
+        (lambda text: text.replace('"format_version":1', '"format_version":99'), "newer format"),
         (lambda text: text.replace('"device"', '"devise"'), "devise"),
     ],
 )
@@ -82,7 +85,7 @@ def test_a_partial_run_names_what_is_missing(tmp_path, capsys):
     assert "cells/demo-cpu-1.json is missing" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("plot", ["steps", "seeds", "bars", "phases", "budget"])
+@pytest.mark.parametrize("plot", ["steps", "seeds", "bars", "phases", "waits", "budget"])
 def test_a_cell_whose_trials_all_died_at_once_still_gets_a_report(plot, tmp_path):
     headline = {"metric": "step_time_s", "title": "{ratio} slower", "plot": plot}
     cells = [
@@ -228,6 +231,55 @@ def test_no_labels_overlap_in_a_sweep_of_fifty(tmp_path):
         plan.name for plan in plans
     }
     assert [(plan.name, found) for plan in plans if (found := collisions(plan))] == []
+
+
+def texts_of(svg):
+    return ["".join(node.itertext()) for node in ElementTree.fromstring(svg).findall(".//{*}text")]
+
+
+def test_a_compact_svg_keeps_its_text_as_written(tmp_path):
+    title = 'M 1.23456 z id="g_1"'
+    main(["report", demo(tmp_path / "run", headline={"metric": "step_time_s", "title": title})])
+    assert title in texts_of((tmp_path / "run/plots/demo.svg").read_text())
+
+
+def test_the_headline_is_the_symptom_where_the_hardware_shows_it(tmp_path):
+    slower = SPEC["claims"]["slower"]
+    spec = {
+        "claims": {
+            "slower": slower | {"hardware": "accelerator"},
+            "why": {"says": "Why.", "shows": "mechanism", "same": ["loss"]},
+        },
+        "headline": {
+            "plot": "waits",
+            "metric": "step_time_s",
+            "title": "Symptom: {ratio}",
+            "otherwise": {"metric": "median(loss)", "title": "Mechanism: {buggy}"},
+        },
+    }
+    cells = [
+        made_up_cell({"buggy": SLOW, "fixed": FAST}, device=device, batch_size=size, **spec)
+        for device, size in (("cpu", 1), ("lazy", 8))
+    ]
+    (run,) = load_runs([store(tmp_path / "run", cells)])
+    plans = {plan.name: plan.alt_text for plan in plan_figures(run.cells) if not plan.supporting}
+    del plans["_overview"]  # and sizes that differ by device are no sweep
+    assert plans == {"demo": "Symptom: 3×", "demo-main-cpu": "Mechanism: 1"}
+
+
+def test_every_page_about_lazy_says_what_it_is(tmp_path, capsys):
+    run = shutil.copytree(FORMAT_2_RUN, tmp_path / "run")
+    main(["report", str(run)])
+    pages = [capsys.readouterr().out]
+    main(["cite", str(run), "item_sync"])
+    pages += [
+        capsys.readouterr().out,
+        " ".join(texts_of((run / "plots/item_sync.svg").read_text())),
+    ]
+    pages += [(run / name).read_text() for name in ("report.md", "report.html")]
+    pages.append((ROOT / "docs/cases/item_sync.md").read_text())
+    for page in pages:
+        assert "not a GPU" in page and "optimizer sgd in place of adam" in page
 
 
 def test_no_labels_overlap_in_the_reference_run():

@@ -1,6 +1,7 @@
 """The `pitfalls run` process as a whole: signals, resuming, locks, a full disk, launchers."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -85,6 +86,19 @@ def test_a_cell_half_done_on_another_machine_starts_again(run, tmp_path):
     assert [trial["case_s"] > 0 for trial in trials_in(tmp_path / "out")] == [True] * 4
 
 
+def test_a_cell_half_done_in_format_1_goes_on(run, tmp_path):
+    cases = write_case(tmp_path / "cases", variants=QUIET)
+    run(cases, "repeats=2")
+    (path,) = (tmp_path / "out/cells").glob("*.json")
+    stored = json.loads(path.read_text()) | {"format_version": 1}
+    for name in ("usable_cores", "enforces_budget", "gpu_settings"):
+        del stored["environment"][name]
+    del stored["trials"][3:], stored["started"]
+    path.write_text(json.dumps(stored))
+    run(cases, "repeats=2")
+    assert trials_in(tmp_path / "out")[:-1] == stored["trials"]
+
+
 def test_a_different_config_or_source_is_refused(run, tmp_path):
     cases = write_case(tmp_path / "cases", variants=QUIET)
     run(cases, "repeats=1")
@@ -144,7 +158,8 @@ def test_an_error_cell_exits_1(run, tmp_path):
 
 
 def test_submitit_local_runs_each_cell_as_a_job(tmp_path):
-    body = "run.record('server', os.getppid())"
+    body = "run.record('server', os.getppid())\n"
+    body += "assert b'DEVICES=5,7' in pathlib.Path(f'/proc/{os.getppid()}/environ').read_bytes()"
     cases = write_case(tmp_path / "cases", variants={"buggy": body, "fixed": body})
     done = pitfalls(
         "run",
@@ -153,6 +168,7 @@ def test_submitit_local_runs_each_cell_as_a_job(tmp_path):
         "repeats=1",
         "hydra/launcher=submitit_local",
         "out=a b",
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": "5,7"},  # which that launcher overwrites
         cwd=tmp_path,
     )
     assert done.returncode == 0, done.stderr

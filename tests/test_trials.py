@@ -81,10 +81,13 @@ def test_a_killed_fork_server_costs_one_trial(tmp_path):
 
 
 def test_without_fork_each_worker_starts_afresh(tmp_path):
-    cases = write_case(tmp_path / "cases", variants={"buggy": LEAK, "fixed": "pass"})
+    # The first optimizer imports torch._dynamo, which must not read as the case's memory.
+    leak = f"{LEAK}\ntorch.optim.SGD([torch.ones(1)])"
+    cases = write_case(tmp_path / "cases", variants={"buggy": leak, "fixed": "pass"})
     with Workers(forks=False) as own:
         (cell,) = run_in_process(own, tmp_path / "out", [cases, "repeats=1", "variants=buggy"])
     assert cell.data.sample("buggy", MEMORY_GROWTH) == pytest.approx([8 * MIB], rel=0.01)
+    assert cell.data.trials("buggy")[0].steps["live_bytes"][0] < 9 * MIB
 
 
 def test_each_trial_is_its_own_process_and_variants_take_turns(run, tmp_path):

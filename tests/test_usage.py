@@ -73,13 +73,16 @@ def test_any_key_sweeps_into_cells_of_their_own():
 
 
 def test_defaults_and_selection():
-    assert [(x.workload, x.batch_size) for x in cells("case=item_sync", "batch_factor=1,2")] == [
+    assert [
+        (x.workload, x.batch_size)
+        for x in cells("case=item_sync", "device=cpu", "batch_factor=1,2")
+    ] == [
         ("cnn", 16),
         ("cnn", 32),
         ("resnet", 16),
         ("resnet", 32),
     ]
-    (cell,) = cells("case=item_sync", "workload=main", "variants=fixed,buggy")
+    (cell,) = cells("case=item_sync", "device=cpu", "workload=main", "variants=fixed,buggy")
     assert (cell.workload, cell.variants) == ("cnn", ["buggy", "fixed"])
     assert {cell.case for cell in cells("tag=host-sync")} == {"item_sync", "mask_sync"}
     assert [

@@ -1,0 +1,132 @@
+"""`make reference`: what it measures again, where it stores it, and what the pages gain."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+from helpers import ROOT, made_up_cell, store
+
+from pitfalls.catalogue.discovery import built_in_cases
+from pitfalls.errors import PitfallsError
+from pitfalls.reference import docs, packing, shelf
+from pitfalls.reference.__main__ import main, parse_request
+from pitfalls.reference.renew import renew
+from pitfalls.store.folder import RunFolder
+
+CASES = built_in_cases()
+QUICK_CASES = "case=loss_sum_tensor,slice_pins_storage"
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return RunFolder(ROOT / shelf.MAIN).load()
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    for name in ("docs", shelf.MAIN, "results/oldest-torch"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("README.md", "results/calibration.json"):
+        shutil.copy(ROOT / name, tmp_path / name)
+    return tmp_path
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_reference_is_current_and_sixty_such_cases_fit_in_8_mb(reference):
+    assert [name for name, case in CASES.items() if not shelf.is_current(case, reference)] == []
+    patterns = ("*.gz", "*.md", "summary.csv", "cells/*", "plots/*.svg")
+    paths = (path for pattern in patterns for path in reference.path.glob(pattern))
+    kept = (x for x in paths if not x.stem.endswith(("-phases", "-memory")))
+    assert sum(path.stat().st_size for path in kept) / len(CASES) * 60 <= 8_000_000
+
+
+@pytest.mark.parametrize(
+    ("suffix", "old", "new", "is_current"),
+    [
+        (".yaml", "title: ", "title: Reworded. ", True),
+        (".yaml", "says: ", "says: Reworded. ", True),
+        (".yaml", "cuda: 4}", "cuda: 8}", True),
+        (".yaml", "at_least: 1.05", "at_least: 1.06", False),
+        (".yaml", "lazy: sgd", "lazy: adam", False),
+        (".yaml", "also_on: [lazy]", "also_on: []", False),
+        (".yaml", "also_on: [lazy]", "also_on: [lazy]\nskip_on: {lazy: why}", False),
+        (".py", "total_loss = 0.0", "total_loss = 1.0", False),
+    ],
+)
+def test_only_what_bears_on_a_measurement_outdates_it(
+    suffix, old, new, is_current, reference, tmp_path
+):
+    case = CASES["item_sync"]
+    config, module = (tmp_path / path.name for path in (case.yaml_path, case.module_path))
+    shutil.copy(case.yaml_path, config), shutil.copy(case.module_path, module)
+    edited = config.with_suffix(suffix)
+    assert old in edited.read_text()
+    text = edited.read_text()
+    edited.write_text(text.replace(old, new, 1))
+    copy = replace(case, yaml_path=config, module_path=module)
+    assert shelf.is_current(copy, reference) == is_current
+
+
+def test_other_hardware_gets_its_own_reference_in_parts(checkout, workers, monkeypatch):
+    facts = workers.describe("cpu") | {"cpu": "Intel(R) Xeon(R) 8481C"}
+    monkeypatch.setattr(workers, "describe", lambda _: dict(facts))
+    main_files = contents(checkout / shelf.MAIN)
+
+    def part(*arguments):
+        outcome = renew(checkout, parse_request(list(arguments)), workers)
+        return outcome.renewed, outcome.left
+
+    assert part(QUICK_CASES, "minutes=1e-9") == ([], ["loss_sum_tensor", "slice_pins_storage"])
+    (draft,) = checkout.glob("build/reference/*/loss_sum_tensor/*")
+    (first_trial,) = next(iter(RunFolder(draft).load().results.values())).trials
+    assert part("case=loss_sum_tensor") == (["loss_sum_tensor"], [])
+    folder = checkout / "results/hardware/intel-xeon-8481c"
+    first_part = contents(folder / "cells")
+    assert part(QUICK_CASES) == (["slice_pins_storage"], [])
+    assert first_part.items() < contents(folder / "cells").items()
+    assert first_trial in next(iter(RunFolder(folder).load().results.values())).trials
+    assert contents(checkout / shelf.MAIN) == main_files
+
+    docs.write_pages(checkout)
+    page = checkout / "docs/cases/loss_sum_tensor.md"
+    assert "### On Intel(R) Xeon(R) 8481C" in page.read_text()
+    assert "intel-xeon-8481c/plots/loss_sum_tensor.svg" in page.read_text()
+    assert [link for link in docs.broken_links(page) if "results/" in link] == []
+    rows = {line.split("]")[0]: line for line in (checkout / "README.md").read_text().splitlines()}
+    assert "reproduced: " in rows["| [loss_sum_tensor"] and "not run" in rows["| [item_sync"]
+    assert "an Intel CPU" not in (checkout / "README.md").read_text()
+
+
+def test_a_renewed_case_leaves_none_of_its_old_cells(tmp_path):
+    times_s = {"buggy": [3.0] * 2, "fixed": [1.0] * 2}
+    for number, (case, size) in enumerate([("one", 1), ("two", 1), ("one", 2)]):
+        run = store(tmp_path / str(number), [made_up_cell(times_s, case=case, batch_size=size)])
+        packing.merge(RunFolder(run).load(), tmp_path / "packed")
+    assert list(RunFolder(tmp_path / "packed").load().results) == ["one-cpu-2", "two-cpu-1"]
+    assert len(list(tmp_path.glob("packed/cells/*"))) == 2
+
+
+def test_an_absent_device_stores_nothing(tmp_path, workers):
+    with pytest.raises(PitfallsError, match="cuda:99 is not available"):
+        renew(tmp_path, parse_request(["device=cuda:99"]), workers)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("minute=8", "Did you mean 'minutes'"),
+        ("minutes=soon", "minutes"),
+        ("device=cpu,cuda", "unknown device"),
+        ("case=item_snyc", "Did you mean 'item_sync'"),
+        ("force=true", "top of a checkout"),
+    ],
+)
+def test_bad_usage_is_refused_in_a_line(argument, words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main([argument]) == 2
+    message = capsys.readouterr().err
+    assert words in message and message.count("\n") == 1
