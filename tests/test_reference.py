@@ -109,6 +109,14 @@ def test_a_renewed_case_leaves_none_of_its_old_cells(tmp_path):
     assert len(list(tmp_path.glob("packed/cells/*"))) == 2
 
 
+def test_only_cells_of_other_sizes_lose_cpu_time_by_phase(tmp_path):
+    cells = [made_up_cell({"buggy": [3.0], "fixed": [1.0]}, batch_size=size) for size in (1, 2)]
+    packing.merge(RunFolder(store(tmp_path / "run", cells)).load(), tmp_path / "packed")
+    own, other = RunFolder(tmp_path / "packed").load().results.values()
+    assert own == cells[0].result
+    assert set(own.trials[0].steps) - set(other.trials[0].steps) == {"forward.cpu_s"}
+
+
 def test_an_absent_device_stores_nothing(tmp_path, workers):
     with pytest.raises(PitfallsError, match="cuda:99 is not available"):
         renew(tmp_path, parse_request(["device=cuda:99"]), workers)

@@ -90,6 +90,11 @@ def test_defaults_and_selection():
     ] == [2**30] * 2
 
 
+def test_a_claims_bound_can_be_overridden_where_it_differs_by_device():
+    found = cells("case=item_sync", "workload=cnn", "case.claims.reads_each_step.at_least=2")
+    assert [cell.spec.claims["reads_each_step"].at_least for cell in found] == ["2", "2"]
+
+
 def test_list_show_and_cfg(capsys):
     assert main(["list", "--json", "--tag", "founding"]) == 0
     assert len([entry["name"] for entry in json.loads(capsys.readouterr().out)]) == 6

@@ -7,7 +7,7 @@ cause: >-
 reported: A table of 500,000 rows was slow to optimise on both CPU and GPU, and `sparse=True` helped a lot.
 amplified: >-
   The rest of the model is one linear layer, so the table is nearly all of the work. On a GPU the
-  table has 4 million rows, eight times the reported number, and the case needs 9 GB there.
+  table has 4 million rows, eight times the reported number, and the case should need about 9 GB there.
 notes:
   - Plain SGD gives the same losses either way. Only some optimizers take sparse gradients, and SparseAdam does not follow Adam's path.
 sources:

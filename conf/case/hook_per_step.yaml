@@ -8,7 +8,7 @@ reported: >-
   In PEFT's X-LoRA, generation registered a hook for each forward pass and removed only the last, so
   they accumulated.
 amplified: >-
-  The model has two small layers, and the hook computes statistics over a whole activation, so the
+  The model has three small layers, and the hook computes statistics over a whole activation, so the
   hooks soon outweigh the model.
 notes:
   - The remedy cleans up as the source did. After each round of four steps it removes the handle that it still has, and three hooks stay.

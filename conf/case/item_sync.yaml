@@ -24,7 +24,7 @@ inferred: >-
 notes:
   - Plain `cpu` has no queue, so there the case can only count the reads.
   - On `lazy` the optimizer is SGD, because that backend cannot queue Adam's `lerp` and would wait inside every step.
-  - On `lazy` the ResNet can save no more than its short loading time, which is within the noise of shared cores. So there it claims only that the wait moves.
+  - On `lazy` the ResNet can save no more than the host's short loading and tracing, which is within the noise of shared cores. So there it claims only that the wait moves.
   - "`.data[0]` on a scalar now raises IndexError, so the remedy uses `.data`. On a GPU its blocking copy takes over the wait. On `lazy` no copy blocks, so it behaves like the fix."
   - The data is made up. `case.params.cifar10_dir=DIR` uses CIFAR-10, and downloads it there if it is missing.
   - "Side faults of the original, left out: the CNN's last layer was never called, the identity block discarded a batch norm, and Normalize got the means as its deviations."
@@ -60,7 +60,7 @@ workloads:
     headline:
       plot: waits
       metric: mean(time_s)
-      title: Without .item() the ResNet's wait only moves to the next blocking call, {buggy} a step against {fixed}
+      title: Without .item(), most of the ResNet's wait just moves to the next blocking call, {buggy} a step against {fixed}
       otherwise: &count_of_reads
         metric: median(host_reads)
         title: "Host reads per step, each a wait on a GPU: {buggy} with loss.item(), {fixed} when summing on the device"
@@ -75,21 +75,17 @@ headline:
   title: loss.item() makes a step {ratio} slower. Without it, the wait for the device hides behind loading
   otherwise: *count_of_reads
 claims:
-  reads_each_step:
-    default:
-      says: Reading the loss waits for the device, so that line takes at least five times as long as in the fix.
-      shows: symptom
-      metric: median(accumulate.wall_s)
-      over: fixed
-      at_least: 5
-      hardware: accelerator
-      firm_when: batch_size >= own_batch_size and scale != 'smoke'
-    cpu:
-      says: The loss is all that the host reads, exactly once in every step.
-      shows: mechanism
-      metric: total(host_reads)
-      at_least: steps
-      at_most: steps
+  reads_each_step: # a CPU can only count the read; a device with a queue can time it
+    says:
+      default: Reading the loss waits for the device, so that line takes at least five times as long as in the fix.
+      cpu: The loss is all that the host reads, exactly once in every step.
+    shows: {default: symptom, cpu: mechanism}
+    metric: {default: median(accumulate.wall_s), cpu: total(host_reads)}
+    over: {default: fixed, cpu: null}
+    at_least: {default: 5, cpu: steps}
+    at_most: {default: null, cpu: steps}
+    hardware: {default: accelerator, cpu: null}
+    firm_when: {default: batch_size >= own_batch_size and scale != 'smoke', cpu: null}
   fix_never_reads:
     says: The fix reads none inside a step.
     shows: fix

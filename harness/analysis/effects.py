@@ -25,6 +25,8 @@ def time_trend(data: CellData, variant: str) -> str | None:
 
 
 def memory_trend(data: CellData, variant: str) -> str | None:
+    if data.device == "lazy":
+        return None  # memory is read while a step still runs, and the harness keeps its losses
     growth = data.estimate(variant, MEMORY_GROWTH)
     return _trend(growth, -MEMORY_TREND_BYTES_PER_STEP, MEMORY_TREND_BYTES_PER_STEP)
 

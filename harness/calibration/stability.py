@@ -22,7 +22,8 @@ def verdicts(scratch: Path) -> Iterator[Check]:
             if number >= RUNS - BUSY_RUNS:
                 spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", _SPIN]))
                 stack.callback(spinner.kill)
-            run = timed_run(scratch / str(number), "tag=founding").run
+            # Not on lazy, which is meant to give no verdict without two free cores.
+            run = timed_run(scratch / str(number), "tag=founding", "device=cpu").run
         outcomes.append({cell.cell.id: cell.verdict for cell in run.cells})
         trials = (trial for result in run.stored.results.values() for trial in result.trials)
         loads.append(statistics.fmean(trial.other_cpu_cores or 0 for trial in trials))

@@ -16,7 +16,7 @@ from pitfalls.report.figures import plan_figures
 from pitfalls.report.tables import csv_files
 from pitfalls.store.files import write_atomically
 from pitfalls.store.folder import RunFolder, StoredRun
-from pitfalls.store.schema import Cell, Manifest
+from pitfalls.store.schema import Cell, CellResult, Manifest
 
 _GZIP_WINDOW_BITS = 31
 
@@ -39,11 +39,22 @@ def _write_manifest(folder: Path, like: Manifest, cells: list[Cell]) -> None:
             path.unlink()
 
 
+def _thinned(cell: Cell, result: CellResult) -> CellResult:
+    """CPU time by phase is a third of the data, and is only ever drawn at the case's own size."""
+    if cell.batch_size == cell.own_batch_size or ".cpu_s" in cell.spec.model_dump_json():
+        return result
+    thinned = result.model_copy(deep=True)
+    for trial in thinned.trials:
+        trial.steps = {name: x for name, x in trial.steps.items() if not name.endswith(".cpu_s")}
+    return thinned
+
+
 def merge(measured: StoredRun, folder: Path) -> None:
     """Put a run's cases in place of the reference's own. Other cases' files stay untouched."""
-    for cell_id, result in measured.results.items():
-        _write_gzipped(folder / "cells" / f"{cell_id}.json.gz", result)
     new = measured.manifest
+    for cell in new.cells:
+        result = _thinned(cell, measured.results[cell.id])
+        _write_gzipped(folder / "cells" / f"{cell.id}.json.gz", result)
     old = RunFolder(folder).read_manifest() or new
     kept = [cell for cell in old.cells if cell.case not in new.sources]
     both = old.model_copy(update={"sources": old.sources | new.sources})

@@ -53,7 +53,7 @@ def _sections(root: Path, run: RunAnalysis, cases: dict[str, Case]) -> dict[str,
         view.name: _Section(
             shelf.hardware_of(run.stored),
             view.runs[0],
-            views.verdict_table([one for one in run.cells if one.cell.case == view.name]),
+            views.verdict_table(views.cells_of(run, view.name)),
             views.environment_lines(run, view.name),
             is_outdated=not shelf.is_current(cases[view.name], run.stored),
             shows_symptom=mains[view.name].can_show_symptom,

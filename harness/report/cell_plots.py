@@ -69,12 +69,15 @@ def over_steps(analysis: CellAnalysis, title: str, column: str, *, by_seed: bool
 
     steady = [s[1, min(cell.spec.warmup_steps, s.shape[1] - 1) :] for s in drawn]
     typical = [float(value) for row in steady for value in row if not np.isnan(value)]
-    is_log = style.wants_log_scale(typical, unit) and analysis.headline_metric.reducer != "total"
+    is_total = analysis.headline_metric.reducer == "total"
+    is_log = style.wants_log_scale(typical, unit) and not is_total
     top = highest = max((float(np.nanmax(spread)) for spread in drawn), default=0.0)
     if unit == "s" and typical and not is_log:
         top = min(
             highest, 1.5 * float(np.percentile(typical, 99))
         )  # one stall must not flatten all
+        if is_total:  # warm-up counts in a total, so it must be seen
+            top = max(top, *(float(np.nanmax(spread[1])) for spread in drawn))
     top = max(top, budget_bytes or 0) or 1.0
 
     legend = []

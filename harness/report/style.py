@@ -52,7 +52,7 @@ _SETTINGS = {
     "savefig.dpi": 150,
 }
 _UNDATED: dict[str, dict[str, None]] = {
-    "svg": {"Date": None, "Creator": None},
+    "svg": {"Date": None, "Creator": None, "Format": None, "Type": None},
     "png": {"Software": None},
     "pdf": {"CreationDate": None},
 }
@@ -193,7 +193,7 @@ def render(figure: Figure, file_format: str) -> bytes:
 
 
 def _compact_svg(svg: bytes) -> bytes:
-    """Half the size, and the same picture. Only tags change, never the text between them."""
+    """A quarter smaller, and the same picture. Only tags change, never the text between them."""
 
     def compact_tag(match: re.Match[str]) -> str:
         tag = re.sub(r"\d+\.\d{3,}", lambda number: f"{float(number[0]):.2f}", match[0])

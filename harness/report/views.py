@@ -90,12 +90,18 @@ def _variants_table(analysis: CellAnalysis) -> Table:
     )
 
 
+def cells_of(run: RunAnalysis, case: str) -> list[CellAnalysis]:
+    """Those that can show the symptom come first."""
+    own = (one for one in run.cells if one.cell.case == case)
+    return sorted(own, key=lambda one: not (one.has_trials and one.can_show_symptom))
+
+
 def case_views(runs: list[RunAnalysis], pictures: list[list[Picture]]) -> list[CaseView]:
     views: dict[str, CaseView] = {}
     for run, run_pictures in zip(runs, pictures, strict=True):
         leaders = {one.cell.id for one in leading_cells(run.cells)}
         for case, source in run.stored.manifest.sources.items():
-            analyses = [one for one in run.cells if one.cell.case == case]
+            analyses = cells_of(run, case)
             cells = [
                 CellView(
                     label=wording.cell_label(one),
