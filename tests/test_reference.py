@@ -1,16 +1,19 @@
 """`make reference`: what it measures again, where it stores it, and what the pages gain."""
 
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
 from helpers import ROOT, made_up_cell, store
 
+from pitfalls.analysis.verdicts import analyse_run
 from pitfalls.catalogue.discovery import built_in_cases
 from pitfalls.errors import PitfallsError
-from pitfalls.reference import docs, packing, shelf
+from pitfalls.reference import docs, packing, pages, shelf
 from pitfalls.reference.__main__ import main, parse_request
 from pitfalls.reference.renew import renew
+from pitfalls.run.environment import commit_of
 from pitfalls.store.folder import RunFolder
 
 CASES = built_in_cases()
@@ -97,7 +100,30 @@ def test_other_hardware_gets_its_own_reference_in_parts(checkout, workers, monke
     assert [link for link in docs.broken_links(page) if "results/" in link] == []
     rows = {line.split("]")[0]: line for line in (checkout / "README.md").read_text().splitlines()}
     assert "reproduced: " in rows["| [loss_sum_tensor"] and "not run" in rows["| [item_sync"]
-    assert "an Intel CPU" not in (checkout / "README.md").read_text()
+    assert "; Intel(R) Xeon(R) 8481C" in (checkout / "README.md").read_text()
+
+
+@pytest.mark.parametrize("device", ["cpu", "lazy", "cuda"])
+def test_only_a_reference_on_a_gpu_takes_it_off_the_never_run_list(device, tmp_path):
+    cell = made_up_cell({"buggy": [3.0], "fixed": [1.0]}, device=device)
+    run = analyse_run(RunFolder(store(tmp_path, [cell])).load())
+    never_run = pages.hardware_block([run]).partition("Never run on")[2]
+    assert "macOS" in never_run
+    assert ("a CUDA GPU" in never_run) == (device != "cuda")
+
+
+def test_the_commit_is_dirty_after_an_edit_to_code_and_not_to_results(tmp_path):
+    files = [tmp_path / folder / "file" for folder in ("results", "cases")]
+    for path in files:
+        path.parent.mkdir()
+        path.write_text("old")
+    git = ["git", "-C", tmp_path, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Start"]):
+        subprocess.run([*git, *command], check=True)
+    clean = commit_of(tmp_path)
+    for path, suffix in zip(files, ("", "-dirty"), strict=True):
+        path.write_text("new")
+        assert commit_of(tmp_path) == clean + suffix
 
 
 def test_a_renewed_case_leaves_none_of_its_old_cells(tmp_path):

@@ -16,8 +16,9 @@ _KINDS_OF_HARDWARE: dict[str, Callable[[Environment], bool]] = {
     "a CUDA GPU": lambda found: found.device.startswith("cuda"),
     "an Apple GPU (MPS)": lambda found: found.device == "mps",
     "macOS": lambda found: found.system.startswith("Darwin"),
-    "an Intel CPU": lambda found: not found.gpu and "intel" in found.cpu.lower(),
-    "an Arm CPU": lambda found: not found.gpu and found.system.split()[1] in ("arm64", "aarch64"),
+    "an Arm CPU": lambda found: (
+        not found.gpu and any(x in found.system for x in ("arm64", "aarch"))
+    ),
 }
 
 
@@ -122,7 +123,7 @@ def verdict_block(root: Path, references: list[RunAnalysis], cases: dict[str, Ca
 def hardware_block(references: list[RunAnalysis]) -> str:
     environments = [x.environment for run in references for x in run.stored.results.values()]
     names = "; ".join(shelf.hardware_of(run.stored) for run in references)
-    text = f"Measured on: {markdown_text(names)}."
+    text = f"Reference runs: {markdown_text(names)}."
     if missing := [x for x, fits in _KINDS_OF_HARDWARE.items() if not any(map(fits, environments))]:
         text += f" **Never run on {', '.join(missing)}.**".replace(
             f", {missing[-1]}", f" or {missing[-1]}"

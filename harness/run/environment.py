@@ -48,7 +48,7 @@ def describe_environment(requested_device: str) -> dict[str, Any]:
             **device.versions(),
             **{name: version(name) for name in ("torchvision", "numpy", "torch-pitfalls")},
         },
-        "commit": _commit(),
+        "commit": commit_of(Path(__file__).resolve().parents[2]),
         "live_memory_source": HostMemory().live_source,
         "subnormal_slowdown": round(measure_subnormal_slowdown(), 2),
     }
@@ -65,9 +65,12 @@ def _cpu_name() -> str:
     return output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
 
 
-def _commit() -> str | None:
+def commit_of(root: Path) -> str | None:
     """The checkout's commit. None for an installed copy, which may sit in another repository."""
-    root = Path(__file__).resolve().parents[2]
     if not (root / ".git").exists():
         return None
-    return output_of("git", "-C", str(root), "describe", "--always", "--dirty", "--exclude=*")
+    git = ("git", "-C", str(root))
+    commit = output_of(*git, "rev-parse", "--short", "HEAD")
+    # Only code counts: a reference in parts changes results and docs as it goes.
+    edits = output_of(*git, "diff", "--name-only", "HEAD", "--", "cases", "conf", "harness")
+    return f"{commit}-dirty" if commit and edits else commit
