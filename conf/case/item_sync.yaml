@@ -24,7 +24,7 @@ inferred: >-
 notes:
   - Plain `cpu` has no queue, so there the case can only count the reads.
   - On `lazy` the optimizer is SGD, because that backend cannot queue Adam's `lerp` and would wait inside every step.
-  - On `lazy` the ResNet can save no more than the host's short loading and tracing, which is within the noise of shared cores. So there it claims only that the wait moves.
+  - On `lazy` the ResNet should save only the host's short loading and tracing. That is close to the noise of shared cores, so its cell can be `inconclusive` while the wait plainly moves.
   - "`.data[0]` on a scalar now raises IndexError, so the remedy uses `.data`. On a GPU its blocking copy takes over the wait. On `lazy` no copy blocks, so it behaves like the fix."
   - The data is made up. `case.params.cifar10_dir=DIR` uses CIFAR-10, and downloads it there if it is missing.
   - "Side faults of the original, left out: the CNN's last layer was never called, the identity block discarded a batch norm, and Normalize got the means as its deviations."
@@ -104,7 +104,6 @@ claims:
     over: fixed
     at_least: 1.05
     hardware: accelerator
-    when: {default: null, lazy: workload == 'cnn'}
     firm_when: batch_size >= own_batch_size and scale != 'smoke'
   wait_moves:
     says: With the read gone, the next blocking call takes at least twice as long as before.
