@@ -36,7 +36,10 @@ def _calibration_block(root: Path) -> str:
         for name, part in parts.items()
         for check in part["checks"]
     ]
-    machines = dict.fromkeys(f"{part['machine']}, {part['date']}" for part in parts.values())
+    names_by_run: dict[str, list[str]] = {}
+    for name, part in parts.items():
+        names_by_run.setdefault(f"{part['machine']}, {part['date']}", []).append(f"`{name}`")
+    machines = [f"{run} ({', '.join(names)})" for run, names in names_by_run.items()]
     table = markdown_table(["part", "what", "measured", "target", "outcome"], rows)
     busy = ", ".join(f"`{name}`" for name, part in parts.items() if part.get("was_busy"))
     caveat = f" Other work kept a core busy during {busy}." if busy else ""
