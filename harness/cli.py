@@ -80,6 +80,14 @@ def _new(options: argparse.Namespace) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
+    from pitfalls.store.diagnosis_folder import DiagnosisFolder
+
+    if any(DiagnosisFolder(path).exists() for path in options.runs):
+        from pitfalls.diagnose.command import report_again
+
+        return report_again(options)
+    if options.json or options.all_notes:
+        raise UsageError("--json and --all-notes are for a folder that `diagnose --out` wrote")
     from pitfalls.report.build import DEFAULT_FORMATS, report_runs
 
     out = options.out or (
@@ -132,10 +140,14 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     for command in (listing, show):
         command.add_argument("--case-dir", type=Path, help="a folder of your own cases")
     add("new", _new, "write a case of your own into this folder").add_argument("name")
-    report = add("report", _report, "rebuild the report of a run, or set runs side by side")
+    report = add("report", _report, "rebuild the report of a run or a diagnosis, or join runs")
     report.add_argument("runs", metavar="RUN", nargs="+", type=Path)
     report.add_argument("--out", type=Path, help="default: RUN, or results/side-by-side")
     report.add_argument("--pdf", action="store_true", help="also write the plots as PDF")
+    report.add_argument(
+        "--json", type=Path, metavar="FILE", help="of a diagnosis: write it as JSON"
+    )
+    report.add_argument("--all-notes", action="store_true", help="of a diagnosis: hide no note")
     compare = add("compare", _compare, "show what changed between two runs; exit 1 on a regression")
     compare.add_argument("old", metavar="OLD", type=Path)
     compare.add_argument("new", metavar="NEW", type=Path)

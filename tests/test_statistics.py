@@ -6,7 +6,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pitfalls.analysis import stats
+from pitfalls.analysis import series, stats
 from pitfalls.units import format_quantity, parse_size_bytes
 
 samples = st.lists(st.integers(1, 10**6).map(float), min_size=2, max_size=8, unique=True)
@@ -43,7 +43,7 @@ def test_a_ratio_over_nothing_is_unknown():
 def test_the_slope_ignores_an_outlier(slope, count, position):
     values = slope * np.arange(count, dtype=float)
     values[position] += 1e12
-    assert stats.robust_slope(values) == pytest.approx(slope)
+    assert series.robust_slope(values) == pytest.approx(slope)
 
 
 @pytest.mark.parametrize(

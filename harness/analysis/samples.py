@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pitfalls.analysis import stats
+from pitfalls.analysis.series import robust_slope
 from pitfalls.catalogue.devices import device_type, has_own_memory
 from pitfalls.catalogue.metrics import EXACT_COLUMNS, PEAK_MEMORY, PROBE_BY_COLUMN, Metric
 from pitfalls.store.schema import Cell, CellResult, Trial
@@ -117,7 +118,7 @@ class CellData:
             # Bridged gaps keep the slope per step when a value is recorded less often.
             positions = np.flatnonzero(~np.isnan(steady))
             filled = np.interp(np.arange(positions[0], positions[-1] + 1), positions, known)
-            return stats.robust_slope(filled)
+            return robust_slope(filled)
         if reducer == "drift":
             quarter = max(1, len(known) // 4)
             early = float(np.median(known[:quarter]))

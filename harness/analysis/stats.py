@@ -1,11 +1,10 @@
-"""95% intervals over independent processes, and a robust slope."""
+"""95% intervals over independent processes."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
@@ -88,12 +87,3 @@ def ratio(
         return Estimate(value)
     margin = (error.high - error.low) / 2
     return Estimate(value, value - margin, value + margin)
-
-
-def robust_slope(values: NDArray[np.float64]) -> float:
-    """The median slope between points half the series apart, in the manner of Theil's estimator.
-
-    A few outliers do not move it, and unlike Theil-Sen over all pairs it takes linear time.
-    """
-    lag = (len(values) + 1) // 2
-    return float(np.nanmedian(values[lag:] - values[:-lag])) / lag

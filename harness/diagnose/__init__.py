@@ -1,1 +1,1 @@
-"""The probes, pointed at a user's own script."""
+"""Finds known failures in a script: `capture` records it, and `rules` judges the recording."""

@@ -1,18 +1,14 @@
-"""What a detector reports, and how that reaches the parent process."""
+"""What a rule reports, and what a whole diagnosis says."""
 
-import json
-import linecache
-import os
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Literal
 
-from pitfalls.diagnose.locations import Location
+from pitfalls.store.recording import Place
 
-_START_FOLDER = os.getcwd() + os.sep
+Verdict = Literal["findings", "no_findings", "could_not_tell"]
+Ending = Literal["finished", "stopped", "failed", "interrupted", "killed"]
 
-
-class StepLimitReached(BaseException):
-    """Unwinds the script at --steps. Not an Exception, so that the script does not catch it."""
+LEAST_STEPS = 10
 
 
 @dataclass
@@ -22,37 +18,41 @@ class Finding:
     cause: str
     cost: str
     fix: str
-    location: Location | None = None
-    made_at: Location | None = None
+    place: Place | None = None
+    made_at: Place | None = None
     holder: str | None = None
     bytes_per_step: float | None = None
     time_per_step_s: float | None = None
     count: float | None = None
+    growth_share: float | None = None
+    """Of what its process grew by in the same steps."""
+    process: str | None = None
     is_note: bool = False
+    is_free_here: bool = False
+    """It costs only on other hardware, so the terminal leaves it out."""
     slows_over_time: bool = False
-
-    def as_json(self) -> dict[str, Any]:
-        file, line = self.location or (None, None)
-        made_at_file, made_at_line = self.made_at or (None, None)
-        return {
-            "kind": self.kind,
-            "case": self.case,
-            "file": file and file.removeprefix(_START_FOLDER),
-            "line": line,
-            "code": linecache.getline(file, line).strip() if file and line else None,
-            "made_at_file": made_at_file and made_at_file.removeprefix(_START_FOLDER),
-            "made_at_line": made_at_line,
-            "holder": self.holder,
-            "cause": self.cause,
-            "cost": self.cost,
-            "bytes_per_step": self.bytes_per_step,
-            "time_per_step_s": self.time_per_step_s,
-            "count": self.count,
-            "fix": self.fix,
-        }
+    total_bytes: float = 0.0
+    """What it has added over the run. With `share`, this ranks it."""
+    share: float = 0.0
+    """Of a step's time, or of another limited resource."""
 
 
-def write_snapshot(path: str, content: dict[str, Any]) -> None:
-    with open(f"{path}.part", "w", encoding="utf-8") as file:
-        json.dump(content, file)
-    os.replace(f"{path}.part", path)
+@dataclass(frozen=True)
+class ProcessSummary:
+    name: str
+    steps: int
+
+
+@dataclass
+class Diagnosis:
+    verdict: Verdict
+    script: Ending
+    script_exit_code: int | None
+    steps: int
+    findings: list[Finding]
+    notes: list[Finding]
+    probe_error: str | None = None
+    growth_bytes: float | None = None
+    explained_share: float | None = None
+    processes: list[ProcessSummary] = field(default_factory=list)
+    not_watched: list[str] = field(default_factory=list)

@@ -9,7 +9,7 @@ def graphs_compiled() -> int | None:
         from torch._dynamo.utils import counters
     except ImportError:
         return None
-    return int(counters["stats"]["unique_graphs"])
+    return int(counters["stats"]["unique_graphs"] if "stats" in counters else 0)
 
 
 class Compiles(Probe):

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-import psutil
 import torch
 
 from pitfalls.probes.process_status import process_status_bytes
@@ -51,20 +50,46 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
 
 
-class HostMemory:
-    """Reads host memory above what the process held when this was made."""
+def resident_and_peak_bytes() -> tuple[int, int | None]:
+    status = process_status_bytes()
+    if "RssFile" not in status:
+        import psutil  # only here, so that a watched script on Linux never has it imported
+
+        return psutil.Process().memory_info().rss, None
+    # Library code is paged in as it first runs, and is no memory of the case's.
+    code_bytes = status["RssFile"]
+    return status["VmRSS"] - code_bytes, status["VmHWM"] - code_bytes
+
+
+def accelerator_live_bytes() -> int:
+    """Over all CUDA devices. It starts none."""
+    if not torch.cuda.is_initialized():
+        return 0
+    every = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
+    return sum(stats["allocated_bytes"]["all"]["current"] for stats in every if stats)
+
+
+class LiveMemory:
+    """Reads the host's allocated bytes, and changes nothing in the process."""
 
     def __init__(self) -> None:
         self._heap_bytes = _heap_reader()
         self.live_source = "mallinfo2" if self._heap_bytes else "rss"
-        self._peak_resets = False
-        self.reset_peak()
-        self._idle_resident_bytes, _ = self._resident_and_peak_bytes()
-        self._idle_live_bytes = self.live_bytes()
 
     def live_bytes(self) -> int:
         """Not counted from idle."""
-        return self._heap_bytes() if self._heap_bytes else self._resident_and_peak_bytes()[0]
+        return self._heap_bytes() if self._heap_bytes else resident_and_peak_bytes()[0]
+
+
+class HostMemory(LiveMemory):
+    """Reads host memory above what the process held when this was made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._peak_resets = False
+        self.reset_peak()
+        self._idle_resident_bytes, _ = resident_and_peak_bytes()
+        self._idle_live_bytes = self.live_bytes()
 
     def reset_peak(self) -> None:
         with suppress(OSError):
@@ -76,18 +101,10 @@ class HostMemory:
 
     def read(self) -> dict[str, int | None]:
         live_bytes = self.live_bytes()
-        resident_bytes, peak_bytes = self._resident_and_peak_bytes()
+        resident_bytes, peak_bytes = resident_and_peak_bytes()
+        peak_bytes = peak_bytes if self._peak_resets else None
         return {
             "live_bytes": live_bytes - self._idle_live_bytes,
             "resident_bytes": resident_bytes - self._idle_resident_bytes,
             "peak_resident_bytes": peak_bytes and peak_bytes - self._idle_resident_bytes,
         }
-
-    def _resident_and_peak_bytes(self) -> tuple[int, int | None]:
-        status = process_status_bytes()
-        if "RssFile" not in status:
-            return psutil.Process().memory_info().rss, None
-        # Library code is paged in as it first runs, and is no memory of the case's.
-        code_bytes = status["RssFile"]
-        peak_bytes = status["VmHWM"] - code_bytes if self._peak_resets else None
-        return status["VmRSS"] - code_bytes, peak_bytes

@@ -10,6 +10,6 @@ def process_status_bytes() -> dict[str, int]:
     try:
         with open("/proc/self/status", "rb", buffering=0) as file:
             text = file.read(8192)
-    except OSError:
+    except (FileNotFoundError, PermissionError):
         return {}
     return {name.decode(): int(kib) * 1024 for name, kib in _FIELD.findall(text)}

@@ -3,15 +3,18 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from pitfalls.probes.base import Probe
+from pitfalls.probes.internals import without_torch_function
 
 # The integer type of the same width, and the bits of the fraction. float16 is left out: CPUs
 # widen it before any arithmetic, so its subnormals cost nothing.
-_LAYOUTS = {
+LAYOUTS = {
     torch.float32: (torch.int32, 23),
     torch.float64: (torch.int64, 52),
     torch.bfloat16: (torch.int16, 7),
@@ -20,19 +23,29 @@ _LAYOUTS = {
 _CHUNK_VALUES = 2**16
 
 
+def subnormals_in(bits: Any, dtype: torch.dtype) -> int:
+    """`bits` is a flat tensor or array of floats, viewed as integers.
+
+    By bits, since with flushing on a comparison would read subnormals as zero.
+    """
+    integer, fraction_bits = LAYOUTS[dtype]
+    count_nonzero = torch.count_nonzero if torch.is_tensor(bits) else np.count_nonzero
+    subnormal = 0
+    for start in range(0, len(bits), _CHUNK_VALUES):
+        magnitude = bits[start : start + _CHUNK_VALUES] & torch.iinfo(integer).max
+        subnormal += int(count_nonzero(magnitude))
+        magnitude >>= fraction_bits
+        subnormal -= int(count_nonzero(magnitude))
+    return subnormal
+
+
 def count_subnormals(tensors: Iterable[torch.Tensor]) -> tuple[int, int]:
     """The number of subnormal values, and of all values looked at."""
     subnormal = total = 0
     for tensor in tensors:
-        if tensor.dtype in _LAYOUTS and tensor.layout == torch.strided:
-            integer, fraction_bits = _LAYOUTS[tensor.dtype]
-            # By bits, since with flushing on a comparison would read subnormals as zero.
-            for chunk in tensor.detach().reshape(-1).view(integer).split(_CHUNK_VALUES):
-                magnitude = chunk & torch.iinfo(integer).max
-                nonzero = int(magnitude.count_nonzero())
-                subnormal += nonzero - int(
-                    magnitude.bitwise_right_shift_(fraction_bits).count_nonzero()
-                )
+        if tensor.dtype in LAYOUTS and tensor.layout == torch.strided:
+            bits = tensor.detach().reshape(-1).view(LAYOUTS[tensor.dtype][0])
+            subnormal += subnormals_in(bits, tensor.dtype)
             total += tensor.numel()
     return subnormal, total
 
@@ -66,7 +79,7 @@ class SubnormalShare(Probe):
         parameters = (
             parameter for group in optimizer.param_groups for parameter in group["params"]
         )
-        with torch._C.DisableTorchFunction():  # these reads are the probe's, not the case's
+        with without_torch_function():  # these reads are the probe's, not the case's
             subnormal, total = count_subnormals(p.grad for p in parameters if p.grad is not None)
         self.count += subnormal
         self._total += total

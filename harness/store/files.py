@@ -37,25 +37,46 @@ def write_atomically(path: Path, content: str | bytes, *, durable: bool = False)
             draft.unlink()
 
 
+def write_to_users_path(path: Path, text: str) -> None:
+    """A link, a pipe or a device stays what it is, and is written through."""
+    if not path.is_symlink() and (
+        not path.exists() or (path.is_file() and path.stat().st_nlink < 2)
+    ):
+        write_atomically(path, text)
+        return
+    try:
+        # /dev/stdout may be a file that has the script's output in it.
+        is_own_output = path.exists() and any(
+            os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2)
+        )
+        with path.open("a" if is_own_output else "w", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise PitfallsError(f"cannot write {path}: {error.strerror}") from None
+
+
 def stored_form(path: Path) -> Path | None:
     """`path` or its gzipped twin, whichever exists."""
     return next((form for form in (path, Path(f"{path}.gz")) if form.is_file()), None)
 
 
-def read_versioned(path: Path, model: type[_Model]) -> _Model:
+def check_version(path: Path, version: object, newest: int) -> None:
+    if not isinstance(version, int) or version < 1:
+        raise UsageError(f"{path} is damaged: it has no valid format_version")
+    if version > newest:
+        raise UsageError(
+            f"{path} has the newer format version {version}; this release reads up to "
+            f"{newest}. Upgrade torch-pitfalls."
+        )
+
+
+def read_versioned(path: Path, model: type[_Model], newest: int = FORMAT_VERSION) -> _Model:
     try:
         content = path.read_bytes()
         data = json.loads(gzip.decompress(content) if path.suffix == ".gz" else content)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise UsageError(f"{path} is damaged: {error}") from None
-    version = data.get("format_version") if isinstance(data, dict) else None
-    if not isinstance(version, int) or version < 1:
-        raise UsageError(f"{path} is damaged: it has no valid format_version")
-    if version > FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has the newer format version {version}; this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade torch-pitfalls."
-        )
+    check_version(path, data.get("format_version") if isinstance(data, dict) else None, newest)
     try:
         return model.model_validate(data)
     except ValidationError as error:

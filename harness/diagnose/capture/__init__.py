@@ -1,0 +1,1 @@
+"""Runs in the script's own process. It measures, and never judges."""

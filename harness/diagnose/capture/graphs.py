@@ -1,0 +1,95 @@
+"""Walks the newest part of an autograd graph, with a hard limit.
+
+Each node visited gains a Python object, and freeing a very long chain of those can overflow the
+stack. So only so many nodes are walked at a time, and only so many in a process's life.
+"""
+
+import heapq
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
+
+import torch
+
+from pitfalls.diagnose.capture.kinds import attributes_of, kind_of
+from pitfalls.diagnose.capture.sizes import is_tensor, size_of_item, tensor_field
+from pitfalls.probes.internals import can_read_saved_tensors, node_number, saved_tensors
+
+MOST_NODES_PER_WALK = 2_000
+MOST_NODES_EVER = 25_000
+NODE_BYTES = 700
+"""About what a node costs without its saved tensors."""
+_QUICK_WALK_NODES = 100
+_LEAF_NUMBER = 2**63
+
+
+def nodes_of(tensors: Iterable[Any]) -> list[Any]:
+    found = (tensor_field(tensor, "grad_fn") for tensor in tensors if is_tensor(tensor))
+    return [node for node in found if node is not None]
+
+
+def numbers_of(nodes: Iterable[Any]) -> frozenset[int]:
+    return frozenset(number for number in map(node_number, nodes) if number is not None)
+
+
+class GraphWalker:
+    def __init__(self) -> None:
+        self._nodes_left = MOST_NODES_EVER
+
+    def _walk(
+        self, roots: list[Any], floor: int, order: Callable[[int, int], int], limit: int
+    ) -> Iterator[tuple[int, Any]]:
+        """Each node from `floor` on, once. Raises OverflowError at the limit."""
+        seen: set[int] = set()
+        heap: list[tuple[int, int, Any]] = []
+        children = roots
+        while True:
+            for child in children:
+                number = node_number(child)
+                if number is not None and floor <= number < _LEAF_NUMBER and number not in seen:
+                    seen.add(number)
+                    heapq.heappush(heap, (order(number, len(seen)), number, child))
+                    yield number, child
+            if not heap:
+                return
+            if len(seen) > limit or self._nodes_left <= 0:
+                raise OverflowError
+            self._nodes_left -= 1
+            children = [child for child, _ in heapq.heappop(heap)[2].next_functions]
+
+    def reaches(self, roots: list[Any], wanted: Container[int], floor: int) -> bool:
+        """Breadth first finds a running total at once. Oldest first runs down a recurrence."""
+        orders: tuple[tuple[Callable[[int, int], int], int], ...] = (
+            (lambda _, position: position, _QUICK_WALK_NODES),
+            (lambda number, _: number, MOST_NODES_PER_WALK),
+        )
+        for order, limit in orders:
+            try:
+                return any(n in wanted for n, _ in self._walk(roots, floor, order, limit))
+            except OverflowError:
+                continue
+        return False
+
+    def size_bytes(self, roots: list[Any], numbers: range, known: Container[int]) -> int | None:
+        """What the nodes with these numbers keep, apart from the storages with a `known` id."""
+        # Half of what may ever be walked is kept for `reaches`, which matters more.
+        if not can_read_saved_tensors() or self._nodes_left < MOST_NODES_EVER / 2:
+            return None
+        try:
+            walk = self._walk(roots, numbers.start, lambda n, _: -n, MOST_NODES_PER_WALK)
+            nodes = [node for number, node in walk if number in numbers]
+        except OverflowError:
+            return None
+        sizes = (size_of_item(x, kind_of(x)) for node in nodes for x in _kept_by(node))
+        storages = {id(size.storage): size for size in sizes if id(size.storage) not in known}
+        kept_bytes = sum(size.size_bytes for size in storages.values())
+        return kept_bytes + NODE_BYTES * len(nodes) if nodes else None
+
+
+def _kept_by(node: Any) -> Iterator[torch.Tensor]:
+    """Its saved tensors, what a custom function put on its context, and its leaves."""
+    children = [child for child, _ in node.next_functions]
+    leaves = [x.variable for x in children if kind_of(x).name == "AccumulateGrad"]
+    inputs = [leaf for leaf in leaves if not issubclass(type(leaf), torch.nn.Parameter)]
+    gradients = [tensor_field(leaf, "grad") for leaf in inputs]
+    kept = (*saved_tensors(node), *dict.values(attributes_of(node)), *inputs, *gradients)
+    return filter(is_tensor, kept)

@@ -1,0 +1,233 @@
+"""Takes a census now and then, and records what each path holds. Has what grows traced."""
+
+from dataclasses import dataclass, replace
+from types import FrameType
+
+from pitfalls.diagnose.capture.census import (
+    Inventory,
+    Key,
+    Tally,
+    scopes_on,
+    take_census,
+    worker_scopes,
+)
+from pitfalls.diagnose.capture.errors import tolerating
+from pitfalls.diagnose.capture.graphs import nodes_of, numbers_of
+from pitfalls.diagnose.capture.kinds import kind_of
+from pitfalls.diagnose.capture.kit import Instrument, Kit
+from pitfalls.diagnose.capture.links import ANY_ITEM
+from pitfalls.diagnose.capture.schedule import Budget
+from pitfalls.diagnose.capture.sizes import size_of_item, tensor_field
+from pitfalls.diagnose.capture.steps import Loop
+from pitfalls.diagnose.capture.stores import Stores, Suspect
+from pitfalls.probes.autograd_nodes import nodes_created
+from pitfalls.probes.memory import resident_and_peak_bytes
+from pitfalls.store.recording import PYTHON_BLOCK_BYTES, Census, Holding
+
+# What is worth the cost of a closer look. The rules have their own bounds.
+_MEMORY_JUMP_BYTES = 256 * 1024
+_DESCRIPTOR_JUMP = 8
+_LARGE_RISE_BYTES = 512 * 1024
+_LARGE_RISE_BYTES_PER_STEP = 16 * 1024
+_SMALL_RISE_BYTES_PER_STEP = 1024
+_URGENT_CENSUSES = 4
+_SURE_STEPS = (2, 3)
+_MOST_SURE_CENSUSES = 12
+_MOST_CHAIN_VALUES = 8
+_ENOUGH_CHAIN_LINKS = 8
+_MOST_CHAIN_MISSES = 4
+_MOST_GRAPH_SIZES = 3
+
+
+@dataclass
+class _Track:
+    """What the next census of a path is compared with. It holds nothing of the script's."""
+
+    holding: Holding | None = None
+    identities: frozenset[object] = frozenset()
+    node_numbers: frozenset[int] = frozenset()
+    rises: int = 0
+    links: int = 0
+    misses: int = 0
+    graph_sizes: int = 0
+
+
+class Holders(Instrument):
+    def __init__(self, kit: Kit) -> None:
+        super().__init__(kit)
+        self._stores = Stores(kit)
+        self._tracks: dict[Key, _Track] = {}
+        self._lengths: dict[Key, float] = {}
+        self._moments: list[tuple[int, int]] = []
+        """The steps and the autograd nodes so far, at the last three censuses."""
+        self._last_census: dict[Loop, int] = {}
+        self._highest: tuple[int, int] | None = None
+        self._has_more_descriptors = False
+        self._urgent_left = self._sure_censuses = 0
+
+    def __exit__(self, *_: object) -> None:
+        self._stores.close()
+
+    def on_script_end(self) -> None:
+        self._stores.on_script_end()
+
+    def on_step(self, loop: Loop, frame: FrameType) -> None:
+        self._stores.on_step(loop)
+        if budget := self._budget_if_due(loop):
+            self._last_census[loop] = loop.steps
+            levels, highest = self._levels(), self._highest or (0, 0)
+            self._highest = max(highest[0], levels[0]), max(highest[1], levels[1])
+            self._has_more_descriptors = levels[1] > highest[1]
+            with budget.spending():
+                self._look(loop, frame)
+        self.needs_next_step = self._stores.is_looking_closely
+
+    def _levels(self) -> tuple[int, int]:
+        vitals = self.kit.vitals
+        blocks_bytes = PYTHON_BLOCK_BYTES * (vitals.python_blocks or 0)
+        return (vitals.live_bytes or 0) + blocks_bytes, vitals.descriptors or 0
+
+    def _budget_if_due(self, loop: Loop) -> Budget | None:
+        schedule, levels = self.kit.schedule, self._levels()
+        highest = self._highest = self._highest or levels
+        has_jumped = (
+            levels[0] - highest[0] >= _MEMORY_JUMP_BYTES
+            or levels[1] - highest[1] >= _DESCRIPTOR_JUMP
+        )
+        last = self._last_census.get(loop, 0)
+        since = loop.steps - last
+        if has_jumped or self._urgent_left:
+            # Past the budget it still looks, ever less often, or it would miss a levelling off.
+            spacing = last // 16 if schedule.allows(schedule.urgent_censuses) else last // 3
+            if since >= spacing:
+                return schedule.urgent_censuses
+        if loop.kind == "fetch":  # a loader starts many workers, and each would pay anew
+            return None
+        if loop.steps in _SURE_STEPS and self._sure_censuses < _MOST_SURE_CENSUSES:
+            self._sure_censuses += 1
+            return schedule.calm_censuses
+        is_due = since >= last // 4 and schedule.allows(schedule.calm_censuses)
+        return schedule.calm_censuses if is_due else None
+
+    def _look(self, loop: Loop, frame: FrameType) -> None:
+        kit = self.kit
+        roots = kit.worker_roots
+        inventory = take_census(worker_scopes(roots) if roots else scopes_on(frame))
+        kit.hook_paths = inventory.hook_paths
+        kit.on_parameters(inventory.parameters)
+        kit.on_accelerator = any(
+            not (tensor_field(x, "is_cpu") or tensor_field(x, "is_meta"))
+            for x in inventory.parameters[:8]
+        )
+        self._moments = [*self._moments[-2:], (kit.steps, nodes_created() or 0)]
+        self._urgent_left = max(0, self._urgent_left - 1)
+        changed, suspects = [], []
+        for key, tally in inventory.tallies.items():
+            track = self._tracks.setdefault(key, _Track())
+            before = track.holding
+            track.holding = self._measure(key, tally, track, inventory)
+            if track.holding != before:
+                changed.append(track.holding)
+            if suspect := self._follow(track, before, track.holding, tally):
+                suspects.append(suspect)
+        gone = [key for key in self._tracks if key not in inventory.tallies]
+        for key in gone:
+            del self._tracks[key]
+        self._lengths = {key: inventory.mean_length(key) for key in inventory.entries}
+        resident_bytes = None
+        with tolerating(OSError):
+            resident_bytes = resident_and_peak_bytes()[0]
+        steps = {one.number: one.steps for one in kit.finder.loops.values()}
+        kit.record(Census(steps, resident_bytes, changed, gone))
+        self._stores.watch(suspects, loop)
+
+    def _measure(self, key: Key, tally: Tally, track: _Track, inventory: Inventory) -> Holding:
+        before, nodes = track.holding, nodes_of(tally.with_graph)
+        numbers = numbers_of(nodes)
+        identities = frozenset({*tally.identities, *numbers})
+        container = self._grown_container(key, tally, inventory)
+        holding = Holding(
+            *key,
+            tally.item,
+            round(tally.count, 2),
+            round(tally.size_bytes),
+            round(tally.visible_bytes),
+            round(tally.graphs, 2),
+            round(tally.descriptors, 2),
+            kept=not identities.isdisjoint(track.identities),
+            container=container,
+            entries=inventory.entries[key[0], container] if container else 0,
+            bound=tally.newest.bound,
+        )
+        old_numbers = track.node_numbers
+        track.identities, track.node_numbers = identities, numbers
+        is_replaced = old_numbers and numbers and old_numbers.isdisjoint(numbers)
+        is_open = (
+            track.links < _ENOUGH_CHAIN_LINKS and track.misses < _MOST_CHAIN_MISSES + track.links
+        )
+        if is_replaced and is_open and tally.graphs <= _MOST_CHAIN_VALUES:
+            extends = self.kit.walker.reaches(nodes, old_numbers, min(old_numbers))
+            track.links, track.misses = track.links + extends, track.misses + (not extends)
+            holding = replace(holding, extends_graph=extends)
+        gains_graphs = before and holding.kept and holding.graphs > before.graphs
+        if (holding.extends_graph or gains_graphs) and track.graph_sizes < _MOST_GRAPH_SIZES:
+            track.graph_sizes += 1
+            holding = replace(holding, graph_bytes_per_step=self._graph_rate(tally, inventory))
+        return holding
+
+    def _grown_container(self, key: Key, tally: Tally, inventory: Inventory) -> str | None:
+        if not self._moments[1:] or ANY_ITEM not in key[1]:
+            return None
+        paths = (hop.path for hop in tally.newest.from_root()[:-1])
+        grown = (
+            path
+            for path in paths
+            if inventory.mean_length((key[0], path)) > self._lengths.get((key[0], path), 0)
+        )
+        return next(grown, None)
+
+    def _graph_rate(self, tally: Tally, inventory: Inventory) -> float | None:
+        """From the interval before the last, whose tensors no variable of the loop still holds."""
+        if len(self._moments) < 3:
+            return None
+        (first_step, first_node), (last_step, last_node), _ = self._moments
+        known = {x for one in inventory.tallies.values() for x in one.storages}
+        weights = [size_of_item(x, kind_of(x)).storage for x in inventory.parameters]
+        known.update(map(id, weights))
+        numbers = range(first_node, last_node)
+        size_bytes = self.kit.walker.size_bytes(nodes_of(tally.with_graph), numbers, known)
+        if size_bytes is None or tally.graphs > len(tally.with_graph):  # only a sample
+            return None
+        return size_bytes / max(1, last_step - first_step)
+
+    def _follow(
+        self, track: _Track, before: Holding | None, now: Holding, tally: Tally
+    ) -> Suspect | None:
+        """Whether a path's rise calls for closer censuses, and for a trace."""
+        if before is None:
+            return None
+        added_bytes = now.size_bytes - before.size_bytes
+        has_more = now.count > before.count and now.kept
+        if has_more or (now.count == before.count and added_bytes > 0):
+            track.rises += 1
+        elif not now.extends_graph:
+            track.rises *= now.count >= before.count and added_bytes >= 0
+            return None
+        rate_bytes = added_bytes / max(1, self._moments[-1][0] - self._moments[-2][0])
+        is_large = added_bytes >= _LARGE_RISE_BYTES or rate_bytes >= _LARGE_RISE_BYTES_PER_STEP
+        is_costly = (
+            now.extends_graph
+            or (has_more and (now.graphs > before.graphs or now.descriptors > before.descriptors))
+            # Inputs of random length also get larger now and then.
+            or (is_large and (has_more or track.rises >= 3))
+        ) and now.bound != "capped"
+        if is_costly:
+            self._urgent_left = _URGENT_CENSUSES
+        is_notable = (
+            now.item in ("tensor", "array", "RemovableHandle")
+            or rate_bytes >= _SMALL_RISE_BYTES_PER_STEP
+            or (now.item == "int" and self._has_more_descriptors)
+        )
+        if is_costly or (track.rises >= (2 if has_more else 4) and is_notable):
+            return Suspect(now if has_more else replace(now, container=None), tally, is_costly)
+        return None

@@ -1,0 +1,220 @@
+"""Samples a few whole steps for reads of a tensor's value, and for joins of many tensors.
+
+Rebinding `Tensor.item` or `torch.cat` would be simpler, and breaks scripts. So torch's profiler
+sees the operators, a profile function the calls that reach none, and the tracer gives the lines.
+"""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from sys import getprofile, setprofile
+from threading import get_ident
+from time import perf_counter
+from types import FrameType
+from typing import Any, Literal
+
+import torch
+
+from pitfalls.diagnose.capture.kit import Instrument, Kit
+from pitfalls.diagnose.capture.patches import patch
+from pitfalls.diagnose.capture.places import Line, is_user_file, user_line
+from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
+from pitfalls.diagnose.capture.steps import Loop
+from pitfalls.diagnose.capture.tracer import hiding
+from pitfalls.probes.internals import OperatorLog, hide_from_compiler
+from pitfalls.probes.memory import accelerator_live_bytes
+from pitfalls.store.recording import Operation, Sample
+
+_Kind = Literal["read", "masked", "join"]
+_Key = tuple[_Kind, Line, bool]
+
+_FIRST_SAMPLED_STEP = 3
+_SURE_SAMPLES = 2
+_MOST_SURE_SAMPLES = 6
+_SAMPLES_WITHOUT_GROWTH = 3
+_MOST_EVENTS = 40_000
+_MOST_MARKS = 4_000
+_MOST_SIZED_JOINS = 3
+_MARK = "pitfalls line "
+_JOINS = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hstack"})
+_COPIES = frozenset({"tolist", "cpu", "to"})
+_WATCHED_CALLS = _JOINS | _COPIES
+# `.to` does not show where to. A cast only queues a kernel, which takes far less than this.
+_BLOCKING_COPY_S = 200e-6
+_READS = frozenset({"aten::item", "aten::is_nonzero", "aten::equal", "aten::allclose"})
+_SHAPE_FROM_DATA = frozenset({"aten::nonzero", "aten::masked_select"})
+# These read tensors that stay on the host in any run, such as Adam's step.
+_NOT_THE_USERS = ("aten::", "Optimizer.", "enumerate(DataLoader)", "autograd::")
+
+
+def reads_in(events: Iterable[Any]) -> Iterator[tuple[_Kind, int, float]]:
+    """The kind, the last mark and the seconds of each outermost operator that waits for data."""
+    mark, outer, outer_handle = -1, None, None
+    kind: _Kind | None = None
+    for event in events:
+        name = event.name()  # empty at an operator's end
+        if name.startswith(_MARK):
+            mark = int(name.removeprefix(_MARK))
+        elif outer is None:
+            if name.startswith(_NOT_THE_USERS):
+                outer, outer_handle = event, event.handle()
+                kind = "read" if name in _READS else "masked" if name in _SHAPE_FROM_DATA else None
+        elif name in _SHAPE_FROM_DATA and outer.name().startswith("aten::"):
+            kind = "masked"
+        elif not name and event.handle() == outer_handle:
+            if kind and mark >= 0:
+                yield kind, mark, outer.cpu_elapsed_us(event) / 1e6
+            outer = None
+
+
+@dataclass
+class _Total:
+    calls: int = 0
+    time_s: float = 0.0
+    size_bytes: int = 0
+
+
+class _Sampling:
+    """One step's worth. It ends early in a very long step, or if the script needs the tools."""
+
+    def __init__(self, kit: Kit, loop: Loop, may_log: bool) -> None:
+        self.loop, self.thread = loop, get_ident()
+        self.events_left = _MOST_EVENTS
+        self.totals: defaultdict[_Key, _Total] = defaultdict(_Total)
+        self._kit = kit
+        self._lines: list[Line | None] = []
+        self._call: tuple[Any, _Key, float, int | None] | None = None
+        self._is_on = True
+        self._function = self._on_profile
+        self._unhide = patch(sys, "getprofile", hiding(self._function))
+        self._log = OperatorLog.start() if may_log and kit.tracer.is_available else None
+        self.has_reads = self._log is not None
+        if self._log:
+            kit.tracer.on_every_line.append(self._on_line)
+        setprofile(self._function)
+
+    def stop(self) -> None:
+        if get_ident() != self.thread:
+            self.events_left = 0  # only its own thread can, at its next event
+        if getprofile() is self._function:
+            setprofile(None)
+        if not self._is_on:
+            return
+        self._unhide()
+        if self._on_line in self._kit.tracer.on_every_line:
+            self._kit.tracer.on_every_line.remove(self._on_line)
+        if get_ident() == self.thread:
+            self._is_on = False
+            log, self._log = self._log, None
+            with self._kit.schedule.samples.spending():
+                for kind, mark, time_s in reads_in(log.stop() if log else ()):
+                    if line := self._lines[mark]:
+                        self.totals[kind, line, False].calls += 1
+                        self.totals[kind, line, False].time_s += time_s
+
+    def _on_line(self, line: Line | None) -> None:
+        if self._log and len(self._lines) < _MOST_MARKS:
+            self._lines.append(line)
+            self._log.mark(f"{_MARK}{len(self._lines) - 1}")
+        else:
+            self.events_left = 0
+
+    def _on_profile(self, frame: FrameType, event: str, function: Any) -> None:
+        self.events_left -= 1
+        if self.events_left <= 0 or not self._is_on:
+            self._kit.guard(self.stop)
+        elif event == "c_call":
+            if function.__name__ in _WATCHED_CALLS:
+                self._kit.guard(self._before_call, frame, function)
+        elif self._call is not None:
+            self._kit.guard(self._after_call, event, perf_counter())
+
+    def _before_call(self, frame: FrameType, function: Any) -> None:
+        name, line, live_bytes = function.__name__, user_line(frame), None
+        if line is None:
+            return
+        if name in _JOINS and function is vars(torch).get(name):
+            key: _Key = ("join", line, self._kit.nesting.depth > 0)
+            live_bytes = self._live_bytes() if self.totals[key].calls < _MOST_SIZED_JOINS else None
+        elif name in _COPIES and is_tensor(function.__self__):
+            is_users_read = name != "to" and is_user_file(frame.f_code.co_filename)
+            if tensor_field(function.__self__, "is_cpu") and not is_users_read:
+                return
+            key = ("read", line, False)
+        else:
+            return
+        self._call = name, key, perf_counter(), live_bytes
+
+    def _after_call(self, event: str, now_s: float) -> None:
+        call, self._call = self._call, None
+        if call is None or event != "c_return":
+            return
+        name, key, started_s, live_bytes = call
+        if name != "to" or now_s - started_s >= _BLOCKING_COPY_S:
+            total = self.totals[key]
+            total.calls += 1
+            total.time_s += now_s - started_s
+            if live_bytes is not None:
+                total.size_bytes = max(total.size_bytes, self._live_bytes() - live_bytes)
+
+    def _live_bytes(self) -> int:
+        return self._kit.memory.live_bytes() + accelerator_live_bytes()
+
+
+hide_from_compiler(_Sampling._on_profile.__code__, with_callees=True)
+
+
+class Operations(Instrument):
+    def __init__(self, kit: Kit) -> None:
+        super().__init__(kit)
+        self._sampling: _Sampling | None = None
+        self._script_profiles = False
+        self._samples: Counter[Loop] = Counter()
+        self._next_step: dict[Loop, int] = {}
+        self._joined_bytes: dict[Loop, dict[_Key, int]] = {}
+        self._growing: set[Loop] = set()
+
+    def __exit__(self, *_: object) -> None:
+        self._take()
+
+    def own_profiler(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
+        self._script_profiles = True
+        self._take()
+
+    def _take(self) -> _Sampling | None:
+        sampling, self._sampling, self.needs_next_step = self._sampling, None, False
+        if sampling:
+            sampling.stop()
+        return sampling
+
+    def before_step_ends(self, loop: Loop) -> None:
+        sampling = self._take()
+        if sampling is None or sampling.loop is not loop:
+            return
+        kit, totals = self.kit, sampling.totals
+        joined = {key: total.size_bytes for key, total in totals.items() if total.size_bytes > 0}
+        before, self._joined_bytes[loop] = self._joined_bytes.get(loop, joined), joined
+        grows = any(size > 1.1 * before.get(key, size) for key, size in joined.items())
+        (self._growing.add if grows else self._growing.discard)(loop)
+        operations = [
+            Operation(kind, kit.place(line), total.calls, total.time_s, total.size_bytes, in_module)
+            for (kind, line, in_module), total in totals.items()
+            if total.calls
+        ]
+        on_accelerator = kit.on_accelerator or torch.cuda.is_initialized()
+        kit.record(Sample(loop.number, loop.steps, on_accelerator, operations, sampling.has_reads))
+
+    def on_step(self, loop: Loop, frame: FrameType) -> None:
+        kit, taken = self.kit, self._samples[loop]
+        is_due = loop.steps >= self._next_step.get(loop, _FIRST_SAMPLED_STEP)
+        if not is_due or loop.kind == "fetch" or getprofile() is not None:
+            return
+        is_sure = taken < _SURE_SAMPLES and self._samples.total() < _MOST_SURE_SAMPLES
+        is_spare = taken < _SAMPLES_WITHOUT_GROWTH and kit.schedule.allows(kit.schedule.samples)
+        if is_sure or is_spare or loop in self._growing:
+            self._samples[loop] += 1
+            self._next_step[loop] = loop.steps * 3 // 2 + 1
+            may_log = (is_sure or is_spare) and not self._script_profiles
+            self._sampling = _Sampling(kit, loop, may_log)
+            self.needs_next_step = True

@@ -1,0 +1,126 @@
+"""What can be known of a type without running any of its code, or its metaclass's."""
+
+import array
+import ctypes
+import functools
+import io
+import logging
+import os
+import sys
+import types
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from pitfalls.diagnose.capture.places import is_user_file
+
+CACHED_FUNCTION = type(functools.cache(len))
+_IMMUTABLE_TYPE_FLAG = 1 << 8  # set on the types that are written in C
+VALUES = (float, int, str, bytes, bytearray, complex, array.array, io.BytesIO, io.StringIO)
+# Each type is read as the first of these that it derives from.
+_BASES: tuple[type, ...] = (
+    *(torch.Tensor, np.ndarray, dict, list, tuple, deque, set, frozenset, *VALUES),
+    *(types.FunctionType, types.GeneratorType, types.MethodType, types.ModuleType, type),
+    *(logging.Logger, logging.Manager, types.CodeType),
+)
+_MOST_REMEMBERED = 4096
+_generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
+    ("PyObject_GenericGetDict", ctypes.pythonapi)
+)
+
+
+def _of_type(kind: type, name: str) -> Any:
+    return vars(type)[name].__get__(kind)
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    itself: type
+    name: str
+    base: Any
+    """One of `_BASES`, or `object`. Its methods are safe to call on an instance."""
+    ancestors: frozenset[int]
+    has_dict: bool
+    slots: tuple[tuple[str, Any], ...]
+    fields: tuple[str, ...]
+    """A named tuple's."""
+    is_native: bool
+    """It holds things where only the cycle collector can see them."""
+    is_users: bool
+    dispatches: bool
+    """A tensor subclass whose size may be worked out by its own code."""
+
+    def derives_from(self, base: object) -> bool:
+        return id(base) in self.ancestors
+
+
+_known: dict[int, Kind] = {}
+
+
+def kind_of(value: Any) -> Kind:
+    return _known.get(id(type(value))) or _describe(type(value))
+
+
+def _describe(kind: type) -> Kind:
+    lineage = _of_type(kind, "__mro__")
+    ancestors = frozenset(map(id, lineage))
+    tables = [_of_type(base, "__dict__") for base in lineage]
+    base = next((base for base in _BASES if id(base) in ancestors), object)
+    fields = next((table["_fields"] for table in tables if "_fields" in table), ())
+    if len(_known) >= _MOST_REMEMBERED:
+        _known.clear()
+    described = _known[id(kind)] = Kind(
+        kind,
+        _of_type(kind, "__name__"),
+        base,
+        ancestors,
+        has_dict=_of_type(kind, "__dictoffset__") != 0,
+        slots=tuple(
+            (name, member)
+            for table in tables
+            if "__slots__" in table
+            for name, member in table.items()
+            if type(member) is types.MemberDescriptorType
+        ),
+        fields=fields if base is tuple and type(fields) is tuple else (),
+        is_native=base is object
+        and any(_of_type(x, "__flags__") & _IMMUTABLE_TYPE_FLAG for x in lineage[:-1]),
+        is_users=is_users_class(kind),
+        dispatches=base is torch.Tensor
+        and any(
+            "__torch_dispatch__" in table
+            for table in tables[: list(map(id, lineage)).index(id(torch.Tensor))]
+        ),
+    )
+    return described
+
+
+def forget_kinds() -> None:
+    """The memory of a class keeps it alive."""
+    _known.clear()
+
+
+def attributes_of(value: Any) -> dict[Any, Any]:
+    """The instance's own dict, past any `__getattribute__` or `__dict__` property. Not a copy."""
+    found: dict[Any, Any] = _generic_dict(id(value), None) if kind_of(value).has_dict else {}
+    return found
+
+
+def class_attributes(kind: type) -> dict[str, Any]:
+    return dict(_of_type(kind, "__dict__"))
+
+
+def is_users_class(kind: type) -> bool:
+    name = _of_type(kind, "__dict__").get("__module__")
+    return type(name) is str and is_users_module(sys.modules.get(name))
+
+
+def is_users_module(module: Any) -> bool:
+    if not issubclass(type(module), types.ModuleType):
+        return False
+    file = _generic_dict(id(module), None).get("__file__")
+    # torch gives some of its generated modules a bare name as their file.
+    return type(file) is str and os.path.isabs(file) and is_user_file(file)

@@ -1,0 +1,47 @@
+"""Remembers after which of the user's lines each tensor or array first showed up.
+
+By id, since `torch.utils.swap_tensors` refuses a tensor that has a weak reference.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pitfalls.diagnose.capture.events import Nesting
+from pitfalls.diagnose.capture.places import Line
+from pitfalls.diagnose.capture.sizes import is_array
+from pitfalls.diagnose.capture.tracer import Look
+
+_RETURNED = 0
+
+
+class Origin(NamedTuple):
+    line: Line | None
+    in_module: bool = False
+
+
+def arrays_in(value: Any) -> Iterator[Any]:
+    return filter(is_array, value[:8] if type(value) is tuple else (value,))
+
+
+class Origins:
+    def __init__(self, nesting: Nesting) -> None:
+        self._nesting = nesting
+        self._origins: dict[int, Origin] = {}
+        self._ids_by_frame: dict[int, set[int]] = {}
+
+    def of(self, array: Any, otherwise: Line | None) -> Origin:
+        return self._origins.get(id(array), Origin(otherwise, self._nesting.depth > 0))
+
+    def on_look(self, look: Look) -> None:
+        returned = {id(array) for array in arrays_in(look.returned)}
+        ids = {id(array) for value in look.variables.values() for array in arrays_in(value)}
+        # What a frame holds when it is first seen from within is older than the trace.
+        is_news = look.event == "call" or id(look.frame) in self._ids_by_frame
+        origin = Origin(look.ran if is_news else None, self._nesting.depth > 0)
+        self._ids_by_frame[id(look.frame)] = ids
+        if look.event == "return":
+            del self._ids_by_frame[id(look.frame)]
+        if look.event != "call":
+            self._ids_by_frame[_RETURNED] = returned
+        held = set().union(*self._ids_by_frame.values())
+        self._origins = {key: self._origins.get(key, origin) for key in held}

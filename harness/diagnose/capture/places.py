@@ -1,0 +1,67 @@
+"""Tells the user's code from libraries, and finds the user's line behind an event."""
+
+import os
+import sys
+from collections.abc import Iterator
+from functools import cache
+from types import FrameType
+
+Line = tuple[str, int]
+"""A file and a line number."""
+
+HARNESS_FOLDER = os.path.abspath(os.path.join(__file__, "..", "..", "..")) + os.sep
+_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
+
+
+def _main_places() -> Iterator[str]:
+    """The script, or the top package of `-m`. They are the user's even if they are installed."""
+    for name in ("__main__", "__mp_main__"):
+        variables = getattr(sys.modules.get(name), "__dict__", {})
+        spec, file = variables.get("__spec__"), variables.get("__file__")
+        top = getattr(spec, "name", "").partition(".")[0]
+        if type(file) is str and top != "torch":
+            for _ in range(getattr(spec, "name", "").count(".")):
+                file = os.path.dirname(file)
+            yield file
+
+
+@cache
+def is_torch_file(file: str) -> bool:
+    return file.startswith(os.path.dirname(sys.modules["torch"].__file__ or "") + os.sep)
+
+
+@cache
+def is_standard_file(file: str) -> bool:
+    """Python's own, generated, or ours."""
+    if file.startswith(("<", HARNESS_FOLDER)):
+        return True
+    return file.startswith(_STANDARD_FOLDER) and _INSTALLED.isdisjoint(file.split(os.sep))
+
+
+@cache
+def is_user_file(file: str) -> bool:
+    if is_standard_file(file):
+        return False
+    if any(file == place or file.startswith(place + os.sep) for place in _main_places()):
+        return True
+    # torch.compile's generated modules lie in a temporary folder, and torch may be a checkout.
+    if "torchinductor_" in file or ("torch" in sys.modules and is_torch_file(file)):
+        return False
+    return _INSTALLED.isdisjoint(file.split(os.sep))
+
+
+def stack(frame: FrameType | None) -> Iterator[FrameType]:
+    """From `frame` outwards."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def user_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    return (outer for outer in stack(frame) if is_user_file(outer.f_code.co_filename))
+
+
+def user_line(frame: FrameType | None) -> Line | None:
+    found = next(user_frames(frame), None)
+    return (found.f_code.co_filename, found.f_lineno or 0) if found else None

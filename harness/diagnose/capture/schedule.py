@@ -1,0 +1,44 @@
+"""What the probes may cost. Each kind of work has an allowance, and a share of the run's time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import perf_counter, thread_time
+
+_TRACE_EVENTS = 1_000_000
+_TRACE_EVENTS_PER_S = 50_000
+
+
+@dataclass
+class Budget:
+    allowance_s: float
+    share: float
+    spent_s: float = 0.0
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        started_s = thread_time()  # on a busy machine, waiting is not our cost
+        try:
+            yield
+        finally:
+            self.spent_s += thread_time() - started_s
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self.steps = Budget(0.05, 0.01)
+        self.calm_censuses = Budget(0.03, 0.005)
+        self.urgent_censuses = Budget(0.6, 0.1)
+        """Once something is piling up."""
+        self.samples = Budget(0.02, 0.005)
+        self._first_step_s: float | None = None
+
+    def elapsed_s(self) -> float:
+        self._first_step_s = self._first_step_s or perf_counter()
+        return perf_counter() - self._first_step_s
+
+    def allows(self, budget: Budget) -> bool:
+        return budget.spent_s < budget.allowance_s + budget.share * self.elapsed_s()
+
+    def most_trace_events(self) -> int:
+        return _TRACE_EVENTS + round(_TRACE_EVENTS_PER_S * self.elapsed_s())

@@ -1,0 +1,191 @@
+"""Owns every attachment to a process, keeps the probes out of the script's view, and undoes all."""
+
+import gc
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from pitfalls.diagnose.capture import events
+from pitfalls.diagnose.capture.errors import (
+    StepLimitReached,
+    describe,
+    raise_if_scripts,
+    tolerating,
+)
+from pitfalls.diagnose.capture.kinds import forget_kinds
+from pitfalls.diagnose.capture.kit import Kit
+from pitfalls.diagnose.capture.places import is_user_file, stack
+from pitfalls.diagnose.capture.watch import Watch
+from pitfalls.probes.internals import without_torch_function
+from pitfalls.probes.memory import LiveMemory
+from pitfalls.store.recording import Fault, RecordingWriter, Stopped
+
+_TRAINING_EVENTS = ("after_backward", "after_optimizer")
+_STEP_EVENTS = frozenset({"before_forward", "after_forward", "after_fetch", *_TRAINING_EVENTS})
+# After this many events in other threads with none in the watched one, the watch moves.
+_MOST_MISSED_EVENTS = 200
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: str
+    start_folder: str
+    step_limit: int = 0
+
+
+class Session:
+    """Watches one thread at a time: the one that trains, or else the one that is busy."""
+
+    def __init__(self, settings: Settings, writer: RecordingWriter) -> None:
+        self.nesting = events.Nesting()
+        self._settings = settings
+        self._memory = LiveMemory()
+        self._watch: Watch | None = None
+        self._is_busy = self._has_paused_collector = False
+        with ExitStack() as attachments:
+            events.attach(self, attachments)
+            self._begin(writer)
+            self._attachments = attachments.pop_all()
+        os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _begin(self, writer: RecordingWriter) -> None:
+        self._writer = writer
+        self._thread: int | None = None
+        self._thread_trains = self._has_stopped = False
+        self._missed_events = 0
+        kit = Kit(writer.add, self.guard, self.nesting, self._memory, self._settings.start_folder)
+        self._watch = Watch(kit, self._settings.step_limit)
+
+    def close(self) -> None:
+        if self._watch is not None and not self._has_stopped:
+            for instrument in self._watch.instruments:
+                self.guard(instrument.on_script_end)
+        self._end()
+
+    def _end(self) -> None:
+        watch, self._watch = self._watch, None
+        with self._attachments, tolerating(Exception):
+            if watch is not None:
+                watch.close()
+        forget_kinds()
+        with tolerating(OSError):
+            self._writer.flush()
+        with tolerating(OSError):
+            self._writer.mark_if_cut()
+
+    def begin_anew_in_child(self) -> None:
+        if self._has_paused_collector:  # another thread forked while ours was measuring
+            gc.enable()
+        self._is_busy = self._has_paused_collector = False
+        if self._watch is not None:
+            self._watch.close()  # into the parent's writer, which is never flushed from here
+            self._begin(RecordingWriter(self._settings.folder))
+            with tolerating(OSError):
+                self._writer.flush()
+
+    def guard(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Runs a probe unseen by the script's modes and collector. Its errors stay ours."""
+        if self._is_busy or self._watch is None:
+            return None
+        try:
+            self._is_busy = True
+            self._has_paused_collector = gc.isenabled()
+            gc.disable()
+            with without_torch_function():
+                return work(*arguments)
+        except (RecursionError, MemoryError) as error:  # the script has left no room for us
+            raise_if_scripts(error)
+        except Exception as error:
+            raise_if_scripts(error)
+            self._writer.add(Fault(describe(error)))
+            self._end()
+        finally:
+            collects, self._is_busy = self._has_paused_collector, False
+            self._has_paused_collector = False
+            if collects:
+                gc.enable()
+        return None
+
+    def notify(self, event: str, frame: FrameType, *details: Any) -> Any:
+        watch = self._watch
+        if watch is None:
+            return None
+        try:
+            is_watched = threading.get_ident() == self._thread
+            if is_watched and event == "before_forward" and watch.kit.finder.is_routine(frame):
+                return None
+            result = self.guard(self._handle, watch, event, frame, details)
+        except RecursionError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise_if_scripts(error)
+            return None
+        if watch.is_at_limit and event in _STEP_EVENTS and threading.get_ident() == self._thread:
+            self.guard(self._note_stop, watch)
+            raise StepLimitReached
+        return result
+
+    def _handle(self, watch: Watch, event: str, frame: FrameType, details: tuple[Any, ...]) -> Any:
+        if event not in _STEP_EVENTS:
+            for receiver in [watch] if event == "new_optimizer" else watch.instruments:
+                getattr(receiver, event)(frame, *details)
+            return None
+        if threading.get_ident() != self._thread and not self._moves_here(watch, event, frame):
+            return None
+        self._missed_events = 0
+        self._thread_trains |= event in _TRAINING_EVENTS
+        watch.kit.tracer.pause()
+        result = getattr(watch, event)(frame, *details)
+        with watch.kit.schedule.steps.spending(), tolerating(OSError):
+            self._writer.flush()
+        watch.kit.tracer.resume(frame)
+        return result
+
+    def _moves_here(self, watch: Watch, event: str, frame: FrameType) -> bool:
+        if self._thread is None:
+            is_user_file.cache_clear()  # only now is it sure which module is the main one
+        elif not _was_started_by_python(frame):
+            return False  # autograd's own thread, in the middle of a backward
+        elif self._thread in sys._current_frames():
+            self._missed_events += 1
+            trains = event in _TRAINING_EVENTS
+            if self._missed_events < _MOST_MISSED_EVENTS and (self._thread_trains or not trains):
+                if trains:
+                    watch.note_unseen("thread")
+                return False
+        self._thread, self._thread_trains = threading.get_ident(), False
+        return True
+
+    def _note_stop(self, watch: Watch) -> None:
+        if not self._has_stopped:
+            self._has_stopped = True
+            watch.close()
+            self._writer.add(Stopped())
+            with tolerating(OSError):
+                self._writer.flush()
+                is_main_thread = threading.get_ident() == threading.main_thread().ident
+                self._writer.announce_stop(os.getpid() if is_main_thread else None)
+
+
+def _was_started_by_python(frame: FrameType) -> bool:
+    if threading.get_ident() == threading.main_thread().ident:
+        return True
+    return any(outer.f_code.co_filename == threading.__file__ for outer in stack(frame))
+
+
+def _after_fork(reference: "weakref.ref[Session]") -> None:
+    """Python cannot take a fork handler back, so this one is left, with nothing to do."""
+    if session := reference():
+        session.begin_anew_in_child()

@@ -1,0 +1,108 @@
+"""What one object weighs by itself: its bytes, its graph and its descriptors."""
+
+import io
+import mmap
+import socket
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pitfalls.diagnose.capture.errors import tolerating
+from pitfalls.diagnose.capture.kinds import Kind, attributes_of, kind_of
+from pitfalls.probes.internals import tensors_sharing
+
+_Tensor: Any = torch._C.TensorBase
+_Array: Any = np.ndarray
+_ALIGNMENT_BYTES = 16
+_ONE_BYTE_MODES = ("1", "L", "P")
+
+
+class Size(NamedTuple):
+    item: str
+    storage: Any
+    """The object that owns the bytes. Views of one tensor or array share it."""
+    size_bytes: int
+    visible_bytes: int
+    sharers: int = 1
+    descriptors: int = 0
+
+
+def is_tensor(value: Any) -> bool:
+    return issubclass(type(value), torch.Tensor)
+
+
+def is_array(value: Any) -> bool:
+    return issubclass(type(value), (torch.Tensor, np.ndarray))
+
+
+def tensor_field(tensor: Any, name: str) -> Any:
+    """Past any property of a subclass. Call it inside `without_torch_function`."""
+    with tolerating(RuntimeError):  # such as the graph of a view that was changed in place
+        return vars(_Tensor)[name].__get__(tensor)
+    return None
+
+
+def size_of_item(value: Any, kind: Kind) -> Size:
+    if kind.base is torch.Tensor:
+        return _tensor_size(value, kind)
+    if kind.base is np.ndarray:
+        return _array_size(value)
+    size_bytes = (object if kind.base is type else kind.base).__sizeof__(value)
+    size_bytes += -size_bytes % _ALIGNMENT_BYTES
+    if kind.base is object and kind.has_dict:
+        size_bytes += dict.__sizeof__(attributes_of(value)) + _pixel_bytes(value, kind)
+    return Size(kind.name, value, size_bytes, size_bytes, descriptors=_is_open(value, kind))
+
+
+def _tensor_size(tensor: Any, kind: Kind) -> Size:
+    if not kind.dispatches and tensor_field(tensor, "layout") is torch.strided:
+        with tolerating(RuntimeError, TypeError, ValueError):  # lazy, nested or under torch.func
+            storage = _Tensor.untyped_storage(tensor)
+            if not tensor_field(tensor, "is_meta"):
+                return Size(
+                    "tensor",
+                    storage,
+                    storage.nbytes(),
+                    tensor_field(tensor, "nbytes") or 0,
+                    tensors_sharing(storage) or 1,
+                    # A batch from a loader's worker is in shared memory, which is an open file.
+                    int(tensor_field(tensor, "is_cpu") and storage.is_shared()),
+                )
+    return Size("tensor", tensor, 0, 0)
+
+
+def _array_size(array: Any) -> Size:
+    visible_bytes = _Array.nbytes.__get__(array)
+    owner = array
+    while kind_of(base := _Array.base.__get__(owner)).base is np.ndarray:
+        owner = base
+    if is_tensor(base):
+        size = _tensor_size(base, kind_of(base))
+        return size._replace(item="array", visible_bytes=visible_bytes)
+    if type(base) is mmap.mmap:
+        return Size("array", base, 0, 0, descriptors=1)
+    # Two of the references are ours: the name and the argument.
+    sharers = 1 if owner is array else max(1, sys.getrefcount(owner) - 2)
+    return Size("array", owner, _Array.nbytes.__get__(owner), visible_bytes, sharers)
+
+
+def _pixel_bytes(value: Any, kind: Kind) -> int:
+    pillow = sys.modules.get("PIL.Image")
+    if pillow is None or not kind.derives_from(attributes_of(pillow).get("Image")):
+        return 0
+    attributes = attributes_of(value)
+    pixels: Any = attributes.get("_im", attributes.get("im"))
+    if kind_of(pixels).name != "ImagingCore":  # not decoded yet, or closed
+        return 0
+    width, height = pixels.size
+    return int(width * height * (1 if pixels.mode in _ONE_BYTE_MODES else 4))
+
+
+def _is_open(value: Any, kind: Kind) -> int:
+    if kind.derives_from(io.FileIO):
+        return int(not vars(io.FileIO)["closed"].__get__(value))
+    if kind.derives_from(socket.socket):
+        return int(socket.socket.fileno(value) >= 0)
+    return 0

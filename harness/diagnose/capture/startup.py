@@ -1,0 +1,81 @@
+"""Waits for the script to import torch, and then starts the watch.
+
+It imports no torch of its own, because a script may set thread counts or devices before its import.
+"""
+
+import atexit
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from pitfalls.diagnose.capture import collector
+from pitfalls.diagnose.capture.errors import describe, raise_if_scripts, tolerating
+
+SETTINGS_VARIABLE = "PITFALLS_WATCH"
+
+
+class _AroundTorchImport:
+    """An import hook that hands the execution of torch's module to a function."""
+
+    def __init__(self, around: Callable[[Callable[[], None]], None]) -> None:
+        self._around = around
+        self._finding = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: Any = None
+    ) -> ModuleSpec | None:
+        if name != "torch" or self._finding:
+            return None
+        self._finding = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._finding = False
+        if spec is not None and spec.loader is not None:
+            loader: Any = spec.loader
+
+            def execute(module: ModuleType) -> None:
+                del loader.exec_module
+                self._around(lambda: loader.exec_module(module))
+                if self in sys.meta_path:
+                    sys.meta_path.remove(self)
+
+            loader.exec_module = execute
+        return spec
+
+
+def watch_once_torch_loads() -> None:
+    settings_json = os.environ.get(SETTINGS_VARIABLE)
+    if not settings_json:
+        return
+    # This early, so that `from gc import collect` is seen too.
+    atexit.register(collector.attach())
+
+    def watch(import_torch: Callable[[], None]) -> None:
+        import json
+
+        from pitfalls.store.recording import Fault, RecordingWriter
+
+        settings = json.loads(settings_json)
+        writer = RecordingWriter(settings["folder"])
+        with tolerating(OSError):
+            writer.flush()  # so that a process that ends during the import counts as watched
+        import_torch()
+        try:
+            from pitfalls.diagnose.capture.session import Session, Settings
+
+            atexit.register(Session(Settings(**settings), writer).close)
+        except Exception as error:
+            raise_if_scripts(error)
+            writer.add(Fault(describe(error)))
+            with tolerating(OSError):
+                writer.flush()
+
+    if "torch" in sys.modules:  # as when a .pth file imports it
+        watch(lambda: None)
+    else:
+        sys.meta_path.insert(0, _AroundTorchImport(watch))

@@ -1,0 +1,160 @@
+"""Finds a script's steps from what it calls, and from where.
+
+A call site is the whole stack. A step ends when a site comes round again: that of an optimizer
+step, else of a backward, else of a top-level module call with no backward since.
+"""
+
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any
+
+from pitfalls.diagnose.capture.graphs import GraphWalker
+from pitfalls.diagnose.capture.places import Line, stack, user_frames, user_line
+from pitfalls.diagnose.capture.tracer import mark_frame
+from pitfalls.store.recording import LoopKind
+
+# A recurrence that long with no backward is taken for evaluation when counting towards --steps.
+_LONGEST_UNROLL = 2000
+_MOST_MISSES = 2
+_Caller = tuple[int, int]
+
+
+@dataclass(eq=False)
+class Loop:
+    """The steps that end at one call site."""
+
+    number: int
+    kind: LoopKind
+    line: Line | None
+    steps: int = 0
+    may_be_inner: bool = False
+    """Runs with gradients on: either evaluation, or an unrolling that awaits a backward."""
+    nodes: deque[range] = field(default_factory=lambda: deque(maxlen=8))
+    """The autograd nodes that its latest calls made."""
+    misses: int = 0
+    caller: _Caller | None = None
+
+    def __contains__(self, node_number: object) -> bool:
+        return any(node_number in numbers for numbers in self.nodes)
+
+
+class StepFinder:
+    def __init__(self, walker: GraphWalker, on_drop: Callable[[Loop], None]) -> None:
+        self.loops: dict[Hashable, Loop] = {}
+        self.has_optimizer = False
+        self._walker = walker
+        self._on_drop = on_drop
+        self._loops_found = 0
+        self._optimizer_stepped = False
+        self._training_sites: set[Hashable] = set()
+        self._forward_sites: set[Hashable] = set()
+        self._inner_sites: set[Hashable] = set()
+        self._recursive: set[CodeType] = set()
+        self._inner_callers: set[_Caller] = set()
+        self._inner_calls = self._usual_inner_calls = 0
+
+    @property
+    def certain_steps(self) -> int:
+        """Without the calls that a backward to come may yet show to be parts of one step."""
+        expects_backward = self.has_optimizer or bool(self._training_sites)
+        return sum(
+            loop.steps
+            for loop in self.loops.values()
+            if not (expects_backward and loop.may_be_inner and loop.steps < _LONGEST_UNROLL)
+        )
+
+    def is_routine(self, frame: FrameType) -> bool:
+        """A cheap test for the thousands of calls in an unrolling, which spares reading the stack.
+
+        Far more of them than a backward usually follows may be evaluation by the same code.
+        """
+        if (id(frame.f_code), frame.f_lasti) not in self._inner_callers:
+            return False
+        self._inner_calls += 1
+        return self._inner_calls <= 2 * self._usual_inner_calls
+
+    def after_optimizer(self, frame: FrameType, optimizer: object) -> Loop | None:
+        if not self._optimizer_stepped:
+            self._optimizer_stepped = True
+            self._training_sites.clear()
+            for site in [site for site, loop in self.loops.items() if loop.kind == "training"]:
+                self._on_drop(self.loops.pop(site))
+        return self._training_event((id(optimizer), _site(frame)), frame)
+
+    def after_backward(self, frame: FrameType, roots: Callable[[], list[Any]]) -> Loop | None:
+        """`roots` gives the nodes that the backward started from."""
+        self._forward_sites.clear()
+        if self._inner_calls:
+            # The smaller of the two, so that one evaluation does not pass for usual.
+            usual = self._usual_inner_calls
+            self._usual_inner_calls = min(self._inner_calls, 2 * usual or self._inner_calls)
+            self._inner_calls = 0
+        for site, loop in list(self.loops.items()):
+            if loop.nodes and self._walker.reaches(roots(), loop, loop.nodes[0].start):
+                self._inner_sites.add(site)
+                self._inner_callers.update([loop.caller] if loop.caller else [])
+                self._on_drop(self.loops.pop(site))
+            elif loop.nodes:
+                loop.may_be_inner = False
+                loop.misses += 1
+        return None if self._optimizer_stepped else self._training_event(_site(frame), frame)
+
+    def before_forward(self, frame: FrameType) -> Loop | None:
+        caller = (id(frame.f_code), frame.f_lasti)
+        outermost = self._outermost_recursion(frame)
+        if outermost is not None and not mark_frame(outermost):
+            self._inner_callers.add(caller)
+            return None  # another node of the same tree
+        outside = outermost.f_back if outermost else frame
+        site = _site(outside)
+        if site in self._inner_sites:
+            return None
+        if site not in self._forward_sites:
+            self._forward_sites.add(site)
+            return None
+        self._forward_sites = {site}
+        loop = self._step(site, outside, "forward")
+        loop.caller = caller
+        return loop
+
+    def after_forward(self, loop: Loop, nodes: range, is_training: bool) -> None:
+        """If a backward passes through these nodes, the loop was only a part of a step."""
+        if nodes and loop.misses < _MOST_MISSES:
+            loop.nodes.append(nodes)
+            loop.may_be_inner = is_training
+
+    def after_fetch(self) -> Loop:
+        return self._step("fetch", None, "fetch")
+
+    def _training_event(self, site: Hashable, frame: FrameType) -> Loop | None:
+        self._forward_sites.clear()
+        if self._training_sites and site not in self._training_sites:
+            self._training_sites.add(site)  # a second optimizer in the same step, say
+            return None
+        self._training_sites = {site}
+        for loop in self.loops.values():
+            loop.nodes.clear()
+        return self._step(site, frame, "training")
+
+    def _step(self, site: Hashable, frame: FrameType | None, kind: LoopKind) -> Loop:
+        if site not in self.loops:
+            # A forward site is only known for a loop at its second call.
+            steps = int(kind == "forward")
+            self.loops[site] = Loop(self._loops_found, kind, user_line(frame), steps)
+            self._loops_found += 1
+        self.loops[site].steps += 1
+        return self.loops[site]
+
+    def _outermost_recursion(self, frame: FrameType) -> FrameType | None:
+        frames = list(user_frames(frame))
+        seen: set[CodeType] = set()
+        for outer in frames:
+            (self._recursive if outer.f_code in seen else seen).add(outer.f_code)
+        return next((outer for outer in reversed(frames) if outer.f_code in self._recursive), None)
+
+
+def _site(frame: FrameType | None) -> tuple[int, ...]:
+    # Lines, not offsets: Python compiles a `while` condition twice, and specialises calls in place.
+    return tuple(part for outer in stack(frame) for part in (id(outer.f_code), outer.f_lineno))

@@ -1,0 +1,255 @@
+"""Traces the user's lines to see which one adds to a holding, and whether any reads it."""
+
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+from types import CodeType
+from typing import Any, NamedTuple
+
+from pitfalls.diagnose.capture.census import Key, Tally
+from pitfalls.diagnose.capture.frames import variables_of
+from pitfalls.diagnose.capture.kinds import VALUES, kind_of
+from pitfalls.diagnose.capture.kit import Kit
+from pitfalls.diagnose.capture.links import ANY_ITEM, MOST_COPIED_ITEMS, child_at, size_of
+from pitfalls.diagnose.capture.origins import Origin, Origins, arrays_in
+from pitfalls.diagnose.capture.places import Line, stack
+from pitfalls.diagnose.capture.reads import names_by_line
+from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
+from pitfalls.diagnose.capture.steps import Loop
+from pitfalls.diagnose.capture.tracer import Look
+from pitfalls.store.recording import Holding, Stored, Use
+
+_MOST_WATCHES = 8
+_CLOSE_STEPS = 2
+_MOST_ATTEMPTS = 3
+_MOST_COSTLY_ATTEMPTS = 12
+_ADDED, _REBOUND, _SET_ON_A_PEER = 3, 2, 1
+
+
+class Suspect(NamedTuple):
+    holding: Holding
+    tally: Tally
+    is_costly: bool
+    """Then its line is waited for, even if that runs only once an epoch."""
+
+
+def _fingerprint(value: Any) -> tuple[object, ...]:
+    """Changes when a name is rebound, and when its tensor or buffer is updated in place."""
+    base = kind_of(value).base
+    if base in VALUES:
+        return id(value), base.__sizeof__(value)
+    return id(value), *(tensor_field(x, "_version") for x in arrays_in(value) if is_tensor(x))
+
+
+class PathWatch:
+    """Looks for the line that changes anything along one path.
+
+    It follows the path anew from its variable at each look, and so keeps nothing alive.
+    """
+
+    def __init__(self, suspect: Suspect) -> None:
+        hops = suspect.tally.newest.from_root()
+        self.holding, self.is_costly = suspect.holding, suspect.is_costly
+        self.steps = self.rank = 0
+        self.line: Line | None = None
+        self.origin = Origin(None)
+        self.code: CodeType | None = None
+        self._home = suspect.tally.scope.home
+        self._labels = [hop.link.label for hop in hops]
+        self._keys = [hop.link.key for hop in hops]
+        self._before: dict[object, Any] = {}
+        self._fill_starts: dict[int, int] = {}
+        self._grows = False
+        for depth, (owner, hop) in enumerate(pairwise(hops), 1):
+            self._grows |= owner.path == self.holding.container
+            if self._grows and hop.link.label == ANY_ITEM:
+                self._keys[depth] = None  # the newest item, whichever that is by then
+                length, index = size_of(owner.link.child) or 0, hop.link.key
+                if owner.path == self.holding.container and self.holding.entries < length:
+                    is_long = length > MOST_COPIED_ITEMS and type(index) is int
+                    self._fill_starts[depth] = int(index or 0) if is_long else 0
+        named = [n for n in range(1, len(hops)) if self._labels[n] not in (ANY_ITEM, "")]
+        self._peer_depth = named[-1] if named and ANY_ITEM in self._labels else None
+        self._peer_type = type(hops[named[-1] - 1].link.child) if named else None
+
+    def check(self, look: Look, origins: Origins) -> None:
+        variables = self._root_variables(look)
+        if variables is None:
+            self._before.clear()
+            return
+        owner = dict.get(variables, self._keys[0])
+        self._compare(0, 0, owner, _REBOUND, look, origins)
+        for depth in range(1, len(self._labels)):
+            label = self._labels[depth]
+            child = child_at(owner, label, self._keys[depth])
+            if label == ANY_ITEM:
+                self._check_items(depth, owner, child, look, origins)
+            if label:
+                rank = _SET_ON_A_PEER if label == ANY_ITEM else _REBOUND
+                self._compare(depth, depth, child, rank, look, origins)
+            owner = child
+        if self._peer_depth is not None and self.rank <= _SET_ON_A_PEER:
+            # Where each of many objects gets a tensor, the next one is some variable of that type.
+            depth = self._peer_depth
+            for peer in [x for x in look.variables.values() if type(x) is self._peer_type]:
+                child = child_at(peer, self._labels[depth], self._keys[depth])
+                self._compare(("peer", id(peer)), depth, child, _SET_ON_A_PEER, look, origins)
+
+    def _root_variables(self, look: Look) -> dict[Any, Any] | None:
+        if not isinstance(self._home, CodeType):
+            return self._home
+        frames = [frame for frame in stack(look.frame) if frame.f_code is self._home]
+        if not frames:
+            return None
+        return look.variables if frames[-1] is look.frame else variables_of(frames[-1])
+
+    def _check_items(self, depth: int, owner: Any, last: Any, look: Look, origins: Origins) -> None:
+        size, before = size_of(owner), self._before.get(("size", depth))
+        self._before["size", depth] = size
+        if size is not None and before is not None and size > before:
+            self._found(depth, last, _ADDED, look, origins)
+        base, start = kind_of(owner).base, self._fill_starts.get(depth)
+        if start is None or base not in (list, dict) or (base is dict and start):
+            return
+        # Allocated beforehand, so it is the slots that change.
+        window = slice(start, start + MOST_COPIED_ITEMS)
+        items = list.__getitem__(owner, window) if base is list else list(dict.values(owner))
+        ids = self._before.get(("slots", depth))
+        self._before["slots", depth] = now = list(map(id, items))
+        if ids is not None and ids != now and len(ids) == len(now):
+            new = next(x for x, old in zip(items, ids, strict=True) if id(x) != old)
+            if new is not None:
+                self._found(depth, new, _ADDED, look, origins)
+
+    def _compare(
+        self, key: object, depth: int, child: Any, rank: int, look: Look, origins: Origins
+    ) -> None:
+        if not self._grows:
+            now = _fingerprint(child)
+            if self._before.setdefault(key, now) != now:
+                self._before[key] = now
+                self._found(depth, child, rank, look, origins)
+
+    def _found(self, depth: int, child: Any, rank: int, look: Look, origins: Origins) -> None:
+        if look.ran is None or rank < self.rank or (rank == _ADDED and not self._grows):
+            return
+        for label, key in zip(self._labels[depth + 1 :], self._keys[depth + 1 :], strict=True):
+            if next(arrays_in(child), None) is None:
+                child = child_at(child, label, key)
+        arrays = list(arrays_in(child))
+        if not arrays and rank != _ADDED and kind_of(child).name != self.holding.item:
+            return
+        self.rank, self.line, self.code = rank, look.ran, look.frame.f_code
+        arrays.sort(key=lambda x: is_tensor(x) and bool(tensor_field(x, "requires_grad")))
+        origin = origins.of(arrays[-1], look.ran) if arrays else Origin(None)
+        if origin.line or rank != _ADDED:  # one that is older than the trace was updated in place
+            self.origin = origin._replace(line=origin.line or look.ran)
+
+
+@dataclass
+class _Unread:
+    key: Key
+    name: str
+    line: Line
+    loop: Loop
+    interruptions: int
+    is_stored_by_name: bool = False
+
+
+class Stores:
+    def __init__(self, kit: Kit) -> None:
+        self._kit = kit
+        self._watches: dict[Key, PathWatch] = {}
+        self._attempts: dict[Key, int] = {}
+        self._unread: list[_Unread] = []
+        self._just_read: list[_Unread] = []
+        self._origins = Origins(kit.nesting)
+
+    @property
+    def is_looking_closely(self) -> bool:
+        return any(watch.steps < _CLOSE_STEPS for watch in self._watches.values())
+
+    def watch(self, suspects: list[Suspect], loop: Loop) -> None:
+        """One path for each container: that with graphs, or else the largest."""
+        order = sorted(
+            suspects, key=lambda x: (-x.is_costly, -x.holding.graphs, -x.holding.size_bytes)
+        )
+        for suspect in order:
+            key = suspect.holding.scope, suspect.holding.container or suspect.holding.path
+            attempts = self._attempts.get(key, 0)
+            most = _MOST_COSTLY_ATTEMPTS if suspect.is_costly else _MOST_ATTEMPTS
+            waiting = self._watches.get(key)
+            has_room = (
+                waiting.steps > _CLOSE_STEPS if waiting else len(self._watches) < _MOST_WATCHES
+            )
+            if attempts < most and has_room:
+                if not self._watches:
+                    self._origins = Origins(self._kit.nesting)
+                self._attempts[key] = attempts + 1
+                self._watches[key] = PathWatch(suspect)
+        self._listen()
+
+    def on_step(self, loop: Loop) -> None:
+        for unread in self._just_read:
+            if unread.loop is loop:
+                self._kit.record(Use(*unread.key, "in_loop"))
+        self._just_read.clear()
+        if loop.kind == "training":
+            self._unread.clear()
+        for key, watch in list(self._watches.items()):
+            watch.steps += 1
+            is_over = watch.steps >= _CLOSE_STEPS
+            if watch.line and (is_over or (watch.rank == _ADDED and watch.origin.line)):
+                self._attempts[key] = _MOST_COSTLY_ATTEMPTS
+                self._await_read(key, watch, watch.line, loop)
+                del self._watches[key]
+            elif is_over and not (watch.is_costly and self._kit.tracer.is_available):
+                del self._watches[key]
+        self._listen()
+
+    def _await_read(self, key: Key, watch: PathWatch, line: Line, loop: Loop) -> None:
+        if loop.kind == "forward" and watch.is_costly:
+            name = re.findall(r"(?:^|\.)(\w+)", re.sub(r"\[.*?\]", "", key[1]))[-1]
+            by_name = watch.code and name in names_by_line(watch.code, only_reads=False)[line[1]]
+            unread = _Unread(key, name, line, loop, self._kit.tracer.interruptions, bool(by_name))
+            self._unread.append(unread)
+
+    def _listen(self) -> None:
+        tracer = self._kit.tracer
+        if self._on_look in tracer.on_look:
+            tracer.on_look.remove(self._on_look)
+        if self._watches or self._unread:
+            tracer.on_look.append(self._on_look)
+        if self.is_looking_closely:
+            tracer.refresh()
+
+    def _on_look(self, look: Look) -> None:
+        kit = self._kit
+        if self._watches:
+            self._origins.on_look(look)
+        for key, watch in self._watches.items():
+            before = watch.line, watch.origin
+            watch.check(look, self._origins)
+            if watch.line and (watch.line, watch.origin) != before:
+                made_at = kit.place_or_none(watch.origin.line)
+                kit.record(Stored(*key, kit.place(watch.line), made_at, watch.origin.in_module))
+        if self._unread and look.event == "line":
+            names = names_by_line(look.frame.f_code, only_reads=True)[look.frame.f_lineno]
+            for unread in [
+                x for x in self._unread if x.name in names and x.line != kit.tracer.line
+            ]:
+                self._unread.remove(unread)
+                self._just_read.append(unread)
+                kit.record(Use(*unread.key, "afterwards"))
+
+    def on_script_end(self) -> None:
+        tracer = self._kit.tracer
+        for unread in self._unread:
+            saw_all = unread.interruptions == tracer.interruptions and tracer.is_tracing
+            if unread.is_stored_by_name and saw_all:
+                self._kit.record(Use(*unread.key, "never"))
+
+    def close(self) -> None:
+        self._watches.clear()
+        self._unread.clear()
+        self._listen()

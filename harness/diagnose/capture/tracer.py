@@ -1,0 +1,170 @@
+"""Follows the user's lines for whoever listens, and gives way to any other trace function.
+
+A torch function mode would be simpler, but it turns off fused paths and so changes the results.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from sys import gettrace, settrace
+from threading import get_ident
+from types import FrameType
+from typing import Any, NamedTuple
+
+from pitfalls.diagnose.capture.frames import variables_of
+from pitfalls.diagnose.capture.patches import Undo, patch
+from pitfalls.diagnose.capture.places import Line, is_user_file, user_frames, user_line
+from pitfalls.probes.internals import hide_from_compiler
+
+LOOKS_PER_LINE = 8
+"""A line that has run that often is passed over, until `refresh`."""
+
+
+class Look(NamedTuple):
+    """The state between two lines. It must not be kept, since it holds the script's values."""
+
+    frame: FrameType
+    variables: dict[str, Any]
+    ran: Line | None
+    """The line that made every change since the last look. None if several lines did."""
+    event: str
+    returned: Any = None
+
+
+Guard = Callable[..., None]
+_active: "Tracer | None" = None
+
+
+def _on_call(frame: FrameType, event: str, argument: Any) -> Any:
+    tracer = _active
+    if tracer is None or tracer.thread != get_ident():
+        _uninstall()  # the script saved this function and put it back, or the watch has moved
+        return None
+    tracer.events += 1
+    if tracer.events > tracer.most_events:
+        tracer.guard(tracer.stop)
+    elif is_user_file(frame.f_code.co_filename):
+        _on_event(frame, event, argument)
+        return frame.f_trace or _on_event
+    return None
+
+
+def _on_event(frame: FrameType, event: str, argument: Any) -> None:
+    """Every traced frame's trace function. Returning None leaves it in place."""
+    if _active is not None and event != "exception" and gettrace() is _on_call:
+        _active.on_event(frame, event, argument)
+
+
+def _on_marked_event(frame: FrameType, event: str, argument: Any) -> None:
+    _on_event(frame, event, argument)
+
+
+for _function in (_on_call, _on_event, _on_marked_event):
+    hide_from_compiler(_function.__code__, with_callees=True)
+
+
+def _uninstall() -> None:
+    if gettrace() is _on_call:
+        settrace(None)
+
+
+def mark_frame(frame: FrameType) -> bool:
+    """True the first time. A frame cannot be weakly referenced, so the mark goes on the frame."""
+    is_new = frame.f_trace is None or frame.f_trace is _on_event
+    if is_new:
+        frame.f_trace = _on_marked_event
+    return is_new
+
+
+def hiding(own: object) -> Callable[[Callable[[], Any]], Callable[[], Any]]:
+    """For `sys.gettrace` and `sys.getprofile`, by which a script may look for a debugger."""
+    return lambda original: lambda: None if (found := original()) is own else found
+
+
+class Tracer:
+    def __init__(self, guard: Guard) -> None:
+        """`guard(function, *arguments)` runs a listener out of the script's view."""
+        self.guard = guard
+        self.on_every_line: list[Callable[[Line | None], None]] = []
+        """Cheap listeners, told which line runs next."""
+        self.on_look: list[Callable[[Look], None]] = []
+        self.line: Line | None = None
+        self.thread = self.events = self.most_events = self.looks = 0
+        self.interruptions = 0
+        """Goes up whenever lines may have run unseen."""
+        self._runs: Counter[Line | None] = Counter()
+        self._looked = False
+        self._unhide: Undo = lambda: None
+
+    @property
+    def is_available(self) -> bool:
+        """A debugger or a coverage tool has the first claim."""
+        return gettrace() is None and self.events < self.most_events
+
+    @property
+    def is_displaced(self) -> bool:
+        return gettrace() is not None and gettrace() is not _on_call
+
+    @property
+    def is_tracing(self) -> bool:
+        return _active is self and gettrace() is _on_call
+
+    def refresh(self) -> None:
+        self._runs.clear()
+
+    def pause(self) -> None:
+        """While our own code runs, which would only cost time."""
+        if _active is self and gettrace() is not _on_call:
+            self.stop()
+        _uninstall()
+
+    def resume(self, frame: FrameType | None) -> None:
+        """Traces from here on if anyone listens, and otherwise stops."""
+        global _active
+        if not (self.on_every_line or self.on_look) or not self.is_available:
+            self.stop()
+            return
+        if _active is not self:
+            _active, self._looked, self.thread = self, False, get_ident()
+            self._unhide = patch(sys, "gettrace", hiding(_on_call))
+        self.line = user_line(frame)
+        for outer in user_frames(frame):
+            outer.f_trace = outer.f_trace or _on_event
+        settrace(_on_call)
+
+    def stop(self) -> None:
+        global _active
+        if _active is not self:
+            return
+        _active = None
+        self.interruptions += 1
+        _uninstall()
+        self._unhide()
+        for outer in user_frames(sys._getframe()):
+            if outer.f_trace is _on_event:
+                outer.f_trace = None
+
+    def on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        """Whatever has changed since the last event is the work of the line that ran then."""
+        self.events += 1
+        if self.events > self.most_events:
+            self.guard(self.stop)
+            return
+        ran, runs = self.line, self._runs
+        if event == "line":
+            self.line = (frame.f_code.co_filename, frame.f_lineno)
+            runs[self.line] += 1
+        elif event == "return":
+            self.line = user_line(frame.f_back)
+        for listener in self.on_every_line:
+            listener(self.line)
+        looked, self._looked = self._looked, False
+        if self.on_look and min(runs[ran], runs[self.line]) <= LOOKS_PER_LINE:
+            self.guard(self._look, frame, ran if looked else None, event, argument)
+
+    def _look(self, frame: FrameType, ran: Line | None, event: str, argument: Any) -> None:
+        look = Look(frame, variables_of(frame), ran, event, argument)
+        for listener in self.on_look:
+            listener(look)
+        self._looked = True
+        self.looks += 1

@@ -1,0 +1,180 @@
+"""Turns one process's events into steps, and hands both to the instruments."""
+
+import gc
+import os
+import sys
+from contextlib import ExitStack
+from functools import cache
+from time import perf_counter
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils.data import get_worker_info
+
+from pitfalls.diagnose.capture.errors import tolerating
+from pitfalls.diagnose.capture.graphs import nodes_of
+from pitfalls.diagnose.capture.identity import identify
+from pitfalls.diagnose.capture.instruments.backwards import BackwardPasses
+from pitfalls.diagnose.capture.instruments.collections import CollectorCalls
+from pitfalls.diagnose.capture.instruments.cycles import Cycles
+from pitfalls.diagnose.capture.instruments.holders import Holders
+from pitfalls.diagnose.capture.instruments.hooks import HookTables
+from pitfalls.diagnose.capture.instruments.operations import Operations
+from pitfalls.diagnose.capture.instruments.subnormals import SubnormalGradients
+from pitfalls.diagnose.capture.kinds import attributes_of, forget_kinds
+from pitfalls.diagnose.capture.kit import Kit
+from pitfalls.diagnose.capture.links import is_module_with_weights
+from pitfalls.diagnose.capture.places import is_torch_file, stack
+from pitfalls.diagnose.capture.steps import Loop
+from pitfalls.probes.autograd_nodes import nodes_created
+from pitfalls.probes.compiles import graphs_compiled
+from pitfalls.probes.memory import accelerator_live_bytes
+from pitfalls.store.recording import LoopFound, Step, Unseen
+
+# Operations is last, since it starts a sample of the step to come.
+INSTRUMENTS = (
+    *(BackwardPasses, SubnormalGradients, CollectorCalls),
+    *(Holders, HookTables, Cycles, Operations),
+)
+_ALWAYS_RECORDED_STEPS = 16
+_UNTHINNED_STEPS = 10_000
+# Until an optimizer first steps, this many backward passes may all belong to one step.
+_MOST_ACCUMULATED = 64
+_MOST_SHAPES = 4096
+_TRACERS = ("_dynamo/convert_frame.py", "fx/_symbolic_trace.py", "jit/_trace.py")
+
+
+@cache
+def _traces_models(file: str) -> bool:
+    return is_torch_file(file) and file.endswith(_TRACERS)
+
+
+def is_rehearsal(frame: FrameType) -> bool:
+    """A call by a compiler or exporter, or by a transform in a loader's worker, is no step."""
+    return get_worker_info() is not None or any(
+        _traces_models(outer.f_code.co_filename) for outer in stack(frame)
+    )
+
+
+class Watch:
+    def __init__(self, kit: Kit, step_limit: int) -> None:
+        self.kit = kit
+        self.is_at_limit = False
+        self._step_limit = step_limit
+        self._exits = ExitStack()
+        self._exits.callback(kit.tracer.stop)
+        self.instruments = [self._exits.enter_context(kind(kit)) for kind in INSTRUMENTS]
+        self._recorded: dict[Loop, int] = {}
+        self._unseen: set[str] = set()
+        self._input_shapes: set[int] = set()
+        self._step_started_s = 0.0
+        self._looks = self._nodes_before = 0
+
+    def close(self) -> None:
+        self._exits.close()
+        for loop in self.kit.finder.loops.values():
+            if self._recorded.get(loop, loop.steps) != loop.steps:
+                self.kit.record(Step(loop.number, loop.steps))
+                self._recorded[loop] = loop.steps
+
+    def note_unseen(self, what: Any) -> None:
+        if what not in self._unseen:
+            self._unseen.add(what)
+            self.kit.record(Unseen(what))
+
+    def before_forward(self, frame: FrameType, module: torch.nn.Module, inputs: Any) -> Loop | None:
+        # Losses and transforms have no weights, and may be called for each sample.
+        if not is_module_with_weights(module) or is_rehearsal(frame):
+            return None
+        if issubclass(type(module), torch.jit.ScriptModule):
+            self.note_unseen("compiled")
+        if inputs and type(inputs[0]) is torch.Tensor and not inputs[0].is_nested:
+            self._input_shapes.add(hash(inputs[0].shape) % _MOST_SHAPES)
+        loop = self.kit.finder.before_forward(frame)
+        # The step that this call begins would be one too many.
+        self._on_step(loop, frame, self._step_limit + 1)
+        self._nodes_before = nodes_created() or 0
+        return loop
+
+    def after_forward(self, frame: FrameType, loop: Loop, module: torch.nn.Module) -> None:
+        nodes = range(self._nodes_before, nodes_created() or 0)
+        self.kit.finder.after_forward(loop, nodes, attributes_of(module).get("training") is True)
+
+    def after_backward(self, frame: FrameType, outputs: Any, time_s: float) -> None:
+        if is_rehearsal(frame):
+            return
+        for instrument in self.instruments:
+            instrument.after_backward(frame, outputs, time_s)
+        finder = self.kit.finder
+        loop = finder.after_backward(frame, lambda: nodes_of(outputs))
+        self._on_step(loop, frame, self._step_limit + finder.has_optimizer * _MOST_ACCUMULATED)
+
+    def after_optimizer(self, frame: FrameType, optimizer: torch.optim.Optimizer) -> None:
+        if is_rehearsal(frame):
+            return
+        for instrument in self.instruments:
+            instrument.after_optimizer(optimizer)
+        self._on_step(self.kit.finder.after_optimizer(frame, optimizer), frame, self._step_limit)
+
+    def after_fetch(self, frame: FrameType, fetcher: Any) -> None:
+        roots = self.kit.worker_roots = self.kit.worker_roots or {}
+        roots.update(attributes_of(fetcher))
+        self._on_step(self.kit.finder.after_fetch(), frame, None)
+
+    def new_optimizer(self, frame: FrameType, _: object) -> None:
+        self.kit.finder.has_optimizer = True
+
+    def _on_step(self, loop: Loop | None, frame: FrameType, limit: int | None) -> None:
+        kit = self.kit
+        if loop is not None and not self.is_at_limit:
+            is_undisturbed = kit.loop is loop and self._looks == kit.tracer.looks
+            time_s = perf_counter() - self._step_started_s if is_undisturbed else None
+            kit.steps += 1
+            if self._is_recorded(loop):
+                self._record_step(loop, frame, time_s)
+            kit.loop, self._looks = loop, kit.tracer.looks
+            self._step_started_s = perf_counter()
+        if self._step_limit and limit is not None and kit.finder.certain_steps >= limit:
+            self.is_at_limit = True
+
+    def _is_recorded(self, loop: Loop) -> bool:
+        kit = self.kit
+        if loop.steps <= _ALWAYS_RECORDED_STEPS or any(x.needs_next_step for x in self.instruments):
+            return True
+        is_due = loop.steps - self._recorded.get(loop, 0) > loop.steps // _UNTHINNED_STEPS
+        return is_due and kit.schedule.allows(kit.schedule.steps)
+
+    def _record_step(self, loop: Loop, frame: FrameType, time_s: float | None) -> None:
+        kit = self.kit
+        if any(instrument.needs_next_step for instrument in self.instruments):
+            time_s = None
+        for instrument in self.instruments:
+            instrument.before_step_ends(loop)
+        with kit.schedule.steps.spending():
+            if not self._recorded:
+                kit.record(identify(frame, self.kit.memory.live_source))
+            if loop not in self._recorded:
+                kit.record(LoopFound(loop.number, loop.kind, kit.place_or_none(loop.line)))
+            self._recorded[loop] = loop.steps
+            kit.vitals = self._read_vitals(loop, time_s)
+            kit.record(kit.vitals)
+            if "torch._dynamo.utils" in sys.modules and graphs_compiled():
+                self.note_unseen("compiled")
+        kit.tracer.most_events = kit.schedule.most_trace_events()
+        for instrument in self.instruments:
+            instrument.on_step(loop, frame)
+        if kit.tracer.on_look and kit.tracer.is_displaced:
+            self.note_unseen("lines")
+        forget_kinds()
+
+    def _read_vitals(self, loop: Loop, time_s: float | None) -> Step:
+        live_bytes = descriptors = None
+        with tolerating(OSError):  # the script may have run out of descriptors
+            live_bytes = self.kit.memory.live_bytes() + accelerator_live_bytes()
+            descriptors = len(os.listdir("/dev/fd"))
+        collected = sum(generation["collected"] for generation in gc.get_stats())
+        # The resident size has Python's small objects in it already.
+        blocks = sys.getallocatedblocks() if self.kit.memory.live_source != "rss" else None
+        figures = time_s, live_bytes, blocks, descriptors, collected, len(self._input_shapes)
+        return Step(loop.number, loop.steps, *figures)

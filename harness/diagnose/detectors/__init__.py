@@ -1,1 +1,0 @@
-"""One detector to a file. Each is told of events by the watcher, and turns them into findings."""

@@ -1,0 +1,111 @@
+"""All that was collected so far is copied again at each step, whether the result is kept or not."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.rules.evidence import Evidence, size, until
+from pitfalls.diagnose.rules.piles import Climb
+from pitfalls.diagnose.rules.timeline import LoopSteps
+from pitfalls.store.recording import Operation, Place, Sample
+
+COSTLY_BYTES = 64 * 1024
+# What grows by design must be this large, and its copy must take this share of a step.
+BY_DESIGN_BOUNDS = (2**20, 0.1)
+# A model reads all of its cache in each step anyway, so the copy adds only a constant factor.
+CACHE_BOUNDS = (64 * 2**20, 0.5)
+COPY_BYTES_PER_S = 4e9
+"""To estimate a copy's time. An accelerator is faster, which only makes this cautious."""
+_LEAST_SAMPLES = 4
+_FIX = "Keep the pieces in a list and join them once, or fill a tensor allocated beforehand."
+
+
+def _joins(evidence: Evidence) -> dict[tuple[int, Place, bool], list[Operation]]:
+    """For each line, its first joins for as long as they got larger."""
+    found: dict[tuple[int, Place, bool], list[Operation]] = {}
+    for sample in evidence.recording.of(Sample):
+        for join in sample.operations:
+            if join.kind == "join" and sample.loop in evidence.timeline.loops:
+                found.setdefault((sample.loop, join.place, join.in_module), []).append(join)
+    for joins in found.values():
+        stalls = (n for n, (a, b) in enumerate(pairwise(joins), 1) if b.size_bytes <= a.size_bytes)
+        del joins[next(stalls, len(joins)) :]
+    return found
+
+
+def _finding(
+    cause: str, cost: str, copied_bytes: float, loop: LoopSteps, bounds: tuple[int, float]
+) -> Finding:
+    share = min(1.0, loop.share_of_step(copied_bytes / COPY_BYTES_PER_S))
+    return Finding(
+        "quadratic_copy",
+        "cat_in_loop",
+        cause,
+        cost,
+        _FIX,
+        bytes_per_step=copied_bytes,
+        is_note=copied_bytes < bounds[0] or share < bounds[1],
+        slows_over_time=True,
+        share=share,
+    )
+
+
+def _rebuilt(evidence: Evidence, climb: Climb) -> Finding:
+    peak_bytes = float(climb.levels[climb.rises[-1]])
+    added_bytes = climb.per_step(climb.levels)
+    stored = evidence.stored(climb.pile.key)
+    growing = [
+        (place, in_module)
+        for (loop, place, in_module), joins in _joins(evidence).items()
+        if loop == climb.loop.number and len(joins) > 1
+    ]
+    places = (stored.place, stored.made_at) if stored else ()
+    own = [in_module for place, in_module in growing if place in places]
+    own = own or [in_module for _, in_module in growing]
+    is_cache = climb.loop.kind == "forward" and (
+        all(own) if own else bool(stored and stored.in_module)
+    )
+    bounds = (COSTLY_BYTES, 0.0)
+    if evidence.is_by_design(climb):
+        bounds = CACHE_BOUNDS if is_cache else BY_DESIGN_BOUNDS
+    # What is rebuilt once an epoch is copied in few of the steps.
+    rests = climb.rises[-1] - climb.rises[0] + 1 - len(climb.rises)
+    is_rare = rests > len(climb.rises) / 3
+    copied_bytes = peak_bytes * len(climb.rises) / climb.steps if is_rare else peak_bytes
+    finding = _finding(
+        "A growing tensor is rebuilt again and again, which copies everything collected so far.",
+        f"{size(copied_bytes)} copied per step by now, {size(added_bytes)} more each step"
+        + until(climb),
+        copied_bytes,
+        climb.loop,
+        BY_DESIGN_BOUNDS if is_rare else bounds,
+    )
+    # A batch of longer and longer inputs also grows, but nothing joins it.
+    samples = [x for x in evidence.recording.of(Sample) if x.loop == climb.loop.number]
+    is_unjoined = len(samples) > 1 and not own and climb.pile.largest.item == "tensor"
+    finding.is_note |= is_unjoined
+    return evidence.about(climb, finding, added_bytes)
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    rebuilt = [
+        _rebuilt(evidence, climb)
+        for climb in evidence.swells
+        if climb.pile.largest.item in ("tensor", "array")
+    ]
+    yield from rebuilt
+    known = {place for finding in rebuilt for place in (finding.place, finding.made_at)}
+    for (number, place, in_module), joins in _joins(evidence).items():
+        first_bytes, last_bytes = joins[0].size_bytes, joins[-1].size_bytes
+        if len(joins) >= _LEAST_SAMPLES and last_bytes >= 3 * first_bytes and place not in known:
+            loop = evidence.timeline.loops[number]
+            is_cache = in_module and loop.kind == "forward"
+            finding = _finding(
+                "Everything collected so far is joined again at each step.",
+                f"{size(last_bytes)} copied per step at the last look",
+                last_bytes,
+                loop,
+                CACHE_BOUNDS if is_cache else (COSTLY_BYTES, 0.0),
+            )
+            finding.place = place
+            yield finding

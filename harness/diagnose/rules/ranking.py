@@ -1,0 +1,58 @@
+"""Makes one finding of all that one line causes, in all processes, and puts the costliest first."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+
+from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.rules.evidence import size
+
+# Their bytes_per_step is memory that stays, so it adds up.
+_KEEPING = ("retained_graph", "pinned_storage", "growing_container")
+
+
+def _grouped(found: list[Finding], key: Callable[[Finding], Hashable]) -> list[list[Finding]]:
+    groups: dict[Hashable, list[Finding]] = {}
+    for finding in found:
+        groups.setdefault(key(finding), []).append(finding)
+    return list(groups.values())
+
+
+def ranked(found: list[Finding], peak_bytes: float) -> list[Finding]:
+    """Memory counts as a share of the highest live memory, and time as a share of a step."""
+    return sorted(found, key=lambda x: (x.is_note, -max(x.total_bytes / peak_bytes, x.share)))
+
+
+def _where(finding: Finding) -> Hashable:
+    # A read that costs nothing here is a matter apart.
+    return finding.is_free_here, finding.place or (finding.holder or finding.cause)
+
+
+def _merged(group: list[Finding]) -> Finding:
+    first, *rest = group
+    rest = [x for x in rest if x.is_note == first.is_note or x.kind in _KEEPING]
+    merged = replace(first, slows_over_time=any(x.slows_over_time for x in group))
+    keeping = [x for x in (first, *rest) if x.kind in _KEEPING]
+    if first.kind in _KEEPING and len(keeping) > 1:
+        merged.bytes_per_step = sum(x.bytes_per_step or 0 for x in keeping)
+        merged.total_bytes = sum(x.total_bytes for x in keeping)
+        shares = [x.growth_share for x in keeping if x.growth_share is not None]
+        merged.growth_share = min(1.0, round(sum(shares), 3)) if shares else None
+        merged.cost += f"; {size(merged.bytes_per_step)} with all else that this line keeps"
+    others = {x.kind: x for x in reversed(rest) if x.kind != first.kind and not x.is_note}
+    for other in others.values():
+        merged.cause += f" Also {other.kind}: {other.cause}"
+        merged.fix += f" {other.fix}"
+    return merged
+
+
+def merged_by_line(found: list[Finding], peak_bytes: float) -> list[Finding]:
+    return [_merged(group) for group in _grouped(ranked(found, peak_bytes), _where)]
+
+
+def merged_across_processes(found: list[Finding], peak_bytes: float) -> list[Finding]:
+    """The figures are those of the process where it is worst."""
+    merged = []
+    for group in _grouped(ranked(found, peak_bytes), _where):
+        names = sorted({x.process for x in group if x.process and x.is_note == group[0].is_note})
+        merged.append(replace(group[0], process=", ".join(names) or None))
+    return merged

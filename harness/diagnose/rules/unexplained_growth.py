@@ -1,0 +1,97 @@
+"""Growth in memory or time that the other rules leave over."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pitfalls.analysis.series import block_quantiles, steady_rate
+from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.rules.evidence import COSTLY_BYTES_PER_STEP, Evidence, share_of, size
+from pitfalls.diagnose.rules.timeline import LoopSteps
+from pitfalls.store.recording import Identity
+from pitfalls.units import format_quantity
+
+COSTLY_TOTAL_BYTES = 256 * 2**20
+# Up to here it may be torch's cache of kernels, or the resident size's own drift.
+DOUBTFUL_BYTES_PER_STEP = 2**20
+# Sizes are estimates, so a remainder smaller than this share of the growth says nothing.
+LEAST_SHARE = 0.3
+SLOWER_RATIO = 2.0
+SLOWER_S = 1e-3
+_LEAST_STEPS = 12
+
+
+def _memory(evidence: Evidence, loop: LoopSteps) -> Finding | None:
+    growth_bytes = steady_rate(loop.numbers, loop.live_bytes)
+    # What other loops add between this one's steps shows here too.
+    is_interleaved = np.ptp(loop.overall_steps) > np.ptp(loop.numbers)
+    explained_bytes = sum(
+        rate * own.steps / loop.steps
+        for own, rate, stays in evidence.explained
+        if stays and (own is loop or is_interleaved)
+    )
+    left_bytes = growth_bytes - explained_bytes
+    is_costly = left_bytes >= COSTLY_BYTES_PER_STEP or left_bytes * loop.steps >= COSTLY_TOTAL_BYTES
+    if not is_costly or left_bytes < LEAST_SHARE * growth_bytes:
+        return None
+    finding = Finding(
+        "unexplained_growth",
+        None,
+        "Live memory keeps growing, and nothing that the script's variables hold explains it.",
+        f"{size(left_bytes)} per step over {loop.steps} steps",
+        "Look for what a library keeps: open figures, logs, a cache.",
+        bytes_per_step=left_bytes,
+        growth_share=share_of(left_bytes, growth_bytes),
+        total_bytes=left_bytes * loop.steps,
+    )
+    identity = evidence.recording.last(Identity)
+    if left_bytes < DOUBTFUL_BYTES_PER_STEP:
+        if loop.records[-1].input_shapes > evidence.timeline.steps / 4:
+            finding.is_note = True
+            finding.fix = (
+                "The inputs keep changing shape, so torch may be caching a kernel for each."
+            )
+        elif identity and identity.live_source == "rss":
+            finding.is_note = True
+            finding.fix = "Only the resident size can be read here, and that grows by itself too."
+    return finding
+
+
+def _time(evidence: Evidence, loop: LoopSteps) -> Finding | None:
+    # A low quantile, because other work on the machine only ever adds time.
+    typical_s = block_quantiles(loop.times_s, 0.25)
+    first_s, last_s = float(typical_s[0]), float(typical_s[-1])
+    steadily = np.all(np.diff(typical_s) > 0.03 * (last_s - first_s))
+    if not steadily or last_s < max(SLOWER_RATIO * first_s, first_s + SLOWER_S):
+        return None
+    before, after = (format_quantity(value, "s") for value in (first_s, last_s))
+    has_cache = any(
+        climb.loop is loop
+        and climb.pile.largest.item == "tensor"
+        and loop.kind == "forward"
+        and evidence.is_by_design(climb)
+        for climb in (*evidence.climbs, *evidence.swells)
+    )
+    return Finding(
+        "unexplained_growth",
+        None,
+        "Steps get steadily slower, for no reason that the probes know.",
+        f"from {before} to {after} per step over {loop.steps} steps",
+        "Nothing, if each step must read a cache that grows."
+        if has_cache
+        else "Look for work that is redone over the whole history at each step.",
+        time_per_step_s=last_s - first_s,
+        is_note=has_cache,
+        share=1 - first_s / last_s,
+    )
+
+
+def findings(evidence: Evidence, others: list[Finding]) -> Iterator[Finding]:
+    loops = evidence.timeline.longest_first()
+    memory = (_memory(evidence, x) for x in loops if len(x.records) >= _LEAST_STEPS)
+    if worst := max(filter(None, memory), key=lambda x: x.total_bytes, default=None):
+        yield worst
+    if not any(other.slows_over_time and not other.is_note for other in others):
+        timed = (x for x in loops if x.kind != "fetch" and len(x.times_s) >= 2 * _LEAST_STEPS)
+        if slower := next(filter(None, (_time(evidence, x) for x in timed)), None):
+            yield slower

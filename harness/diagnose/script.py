@@ -1,0 +1,149 @@
+"""Runs the script under plain `python`, and keeps an eye on its processes from outside."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from pitfalls.diagnose.capture.startup import SETTINGS_VARIABLE
+from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch
+
+_STARTUP_FOLDER = str(Path(__file__).with_name("startup"))
+_PR_SET_PDEATHSIG = 1
+_POLL_S = 0.25
+_STOP_GRACE_S = 5.0
+_EXIT_GRACE_S = 2.0
+# They load torch's libraries for torch's own ends, and never train.
+_TORCH_HELPERS = ("torch/_inductor/compile_worker", "torch_shm_manager", "cdll.LoadLibrary")
+
+
+def _environment(folder: DiagnosisFolder, step_limit: int) -> dict[str, str]:
+    """Every Python process that inherits it is watched, however it was started."""
+    settings = {
+        "folder": str(folder.path.resolve()),
+        "start_folder": os.getcwd(),
+        "step_limit": step_limit,
+    }
+    paths = filter(None, (_STARTUP_FOLDER, os.environ.get("PYTHONPATH")))
+    ours = {"PYTHONPATH": os.pathsep.join(paths), SETTINGS_VARIABLE: json.dumps(settings)}
+    return {**os.environ, **ours}
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _in_foreground() -> bool:
+    """In a terminal's foreground, Ctrl-C reaches the script without our help."""
+    with suppress(OSError, AttributeError):
+        return os.tcgetpgrp(sys.stderr.fileno()) == os.getpgrp()
+    return False
+
+
+@contextmanager
+def _passing_signals_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+    def pass_on(number: int, _frame: object) -> None:
+        if number != signal.SIGINT:
+            child.send_signal(number)
+        elif not _in_foreground():
+            # If it went to the whole group, the script has it already and will soon be gone.
+            timer = threading.Timer(1.0, child.send_signal, [number])
+            timer.daemon = True
+            timer.start()
+
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+    previous = {number: signal.signal(number, pass_on) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _is_running(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class _Family:
+    """The script's processes, and those among them that use torch without a recording."""
+
+    def __init__(self, pid: int, folder: DiagnosisFolder) -> None:
+        self._root = psutil.Process(pid)
+        self._folder = folder
+        self._sightings: dict[int, list[str]] = {}
+        self.members = {self._root}
+
+    def poll(self) -> None:
+        with suppress(psutil.Error):
+            self.members = {x for x in self.members if x.is_running()}
+            self.members.update(self._root.children(recursive=True))
+        recorded = self._folder.recorded_pids()
+        for process in self.members:
+            if process.pid not in recorded:
+                with suppress(psutil.Error, OSError):
+                    self._inspect(process)
+
+    def _inspect(self, process: psutil.Process) -> None:
+        words = process.cmdline()
+        if any(helper in word for helper in _TORCH_HELPERS for word in words):
+            return
+        # Only Linux lists what a process has loaded.
+        if b"libtorch_python" in Path(f"/proc/{process.pid}/maps").read_bytes():
+            shown = " ".join(os.path.basename(word) for word in words[:4] if "\n" not in word)
+            self._sightings.setdefault(process.pid, []).append(shown)
+
+    def unwatched(self) -> list[str]:
+        """Seen once, it may have been between a fork and the start of another program."""
+        recorded = self._folder.recorded_pids()
+        seen = self._sightings.items()
+        return sorted({x[-1] for pid, x in seen if len(x) > 1 and pid not in recorded})
+
+    def outliving(self) -> list[int]:
+        deadline_s = time.monotonic() + _EXIT_GRACE_S
+        pids = self._folder.recorded_pids()
+        while (pids := set(filter(_is_running, pids))) and time.monotonic() < deadline_s:
+            time.sleep(0.05)
+        return sorted(pids)
+
+    def send(self, number: int) -> None:
+        for process in self.members:
+            with suppress(psutil.Error):
+                process.send_signal(number)
+
+
+def run_script(arguments: list[str], folder: DiagnosisFolder, step_limit: int) -> None:
+    """`arguments` are python's. What comes of it goes into the folder."""
+    child = subprocess.Popen(
+        [sys.executable, *arguments],
+        env=_environment(folder, step_limit),
+        close_fds=False,
+        preexec_fn=_die_with_parent,
+    )
+    with _passing_signals_to(child):
+        launch = Launch(step_limit=step_limit, pid=child.pid)
+        folder.write_launch(launch)
+        family = _Family(child.pid, folder)
+        stopped_s = None
+        while launch.exit_code is None:
+            with suppress(subprocess.TimeoutExpired):
+                launch.exit_code = child.wait(_POLL_S)
+            family.poll()
+            # The others may wait for ever for a child or a thread that --steps has ended.
+            if any(pid is None or not _is_running(pid) for pid in folder.stopped_pids()):
+                stopped_s = stopped_s or time.monotonic()
+            if stopped_s and (waited_s := time.monotonic() - stopped_s) > _STOP_GRACE_S:
+                family.send(signal.SIGTERM if waited_s < 2 * _STOP_GRACE_S else signal.SIGKILL)
+        launch.unwatched, launch.outliving = family.unwatched(), family.outliving()
+        folder.write_launch(launch)

@@ -1,0 +1,127 @@
+"""A diagnosis as text for a terminal, and as JSON."""
+
+import json
+import textwrap
+from dataclasses import asdict
+from typing import Any
+
+from pitfalls.diagnose.findings import LEAST_STEPS, Diagnosis, Finding
+from pitfalls.store.recording import Place
+from pitfalls.units import format_quantity
+
+JSON_VERSION = 1
+
+
+def _finding_json(finding: Finding) -> dict[str, Any]:
+    file, line, code = finding.place or (None, None, None)
+    made_at_file, made_at_line, _ = finding.made_at or (None, None, None)
+    return {
+        "kind": finding.kind,
+        "case": finding.case,
+        "file": file,
+        "line": line,
+        "code": code,
+        "made_at_file": made_at_file,
+        "made_at_line": made_at_line,
+        "holder": finding.holder,
+        "process": finding.process,
+        "cause": finding.cause,
+        "cost": finding.cost,
+        "bytes_per_step": finding.bytes_per_step,
+        "growth_share": finding.growth_share,
+        "time_per_step_s": finding.time_per_step_s,
+        "count": finding.count,
+        "fix": finding.fix,
+    }
+
+
+def as_json(diagnosis: Diagnosis) -> str:
+    content = {"format_version": JSON_VERSION, **asdict(diagnosis)}
+    content["findings"] = list(map(_finding_json, diagnosis.findings))
+    content["notes"] = list(map(_finding_json, diagnosis.notes))
+    return json.dumps(content, indent=2) + "\n"
+
+
+def _printable(text: str) -> str:
+    """A key or a source line may hold a terminal's control codes."""
+    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
+
+
+def _entry(number: str, finding: Finding) -> str:
+    def where(place: Place | None) -> str | None:
+        return place and f"{place.file}:{place.line}"
+
+    share = finding.growth_share
+    fields = {
+        "cause": finding.cause,
+        "cost": finding.cost + (f" ({share:.0%} of the growth)" if share is not None else ""),
+        "in": finding.process,
+        "held by": finding.holder,
+        "made at": where(finding.made_at),
+        "change": finding.place and f"{where(finding.place)}: {finding.place.code}",
+        "fix": finding.fix,
+        "see": finding.case and f"pitfalls show {finding.case}",
+    }
+    lines = [
+        textwrap.fill(
+            _printable(text),
+            100,
+            initial_indent=f"   {name:<9}",
+            subsequent_indent=" " * 12,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for name, text in fields.items()
+        if text
+    ]
+    return "\n".join((f"{number} {finding.kind}", *lines))
+
+
+def _summary(diagnosis: Diagnosis) -> str:
+    count, processes = len(diagnosis.findings), len(diagnosis.processes)
+    seen = f"{diagnosis.steps} steps" + (f", across {processes} processes" if processes > 1 else "")
+    if diagnosis.verdict == "findings":
+        return f"{count} finding{'s' * (count != 1)} in {seen}."
+    if diagnosis.verdict == "no_findings":
+        return f"no findings in {seen}."
+    if diagnosis.probe_error or (diagnosis.not_watched and diagnosis.steps >= LEAST_STEPS):
+        return f"could not tell. It saw {seen}."
+    return (
+        f"could not tell. It saw {seen}, and needs at least {LEAST_STEPS} of the training. "
+        "A step is an optimizer step, a backward, or a repeated call of a module."
+    )
+
+
+def _ending(diagnosis: Diagnosis) -> str | None:
+    code = diagnosis.script_exit_code
+    if code is None:
+        return "The diagnosis was cut short. This is what was seen up to then."
+    return {
+        "finished": None,
+        "stopped": "The script was stopped by --steps.",
+        "failed": "The script failed. This is what was seen up to then.",
+        "interrupted": "The script was interrupted. This is what was seen up to then.",
+        "killed": f"The script was killed by signal {-code}. This is what was seen up to then.",
+    }[diagnosis.script]
+
+
+def as_text(diagnosis: Diagnosis, *, all_notes: bool = False) -> str:
+    head = [f"pitfalls diagnose: {_summary(diagnosis)}", _ending(diagnosis)]
+    if diagnosis.findings and diagnosis.explained_share is not None:
+        growth = format_quantity(diagnosis.growth_bytes, "bytes")
+        head.append(
+            f"Live memory grew by {growth}, and the holders named below explain "
+            f"{diagnosis.explained_share:.0%} of that."
+        )
+    if diagnosis.probe_error:
+        head.append(
+            "The watch ended early through a fault in pitfalls, not in your script: "
+            + _printable(diagnosis.probe_error)
+        )
+    parts = ["\n".join(filter(None, head))]
+    parts += [_entry(f"{n}.", finding) for n, finding in enumerate(diagnosis.findings, 1)]
+    if notes := [note for note in diagnosis.notes if all_notes or not note.is_free_here]:
+        parts += ["Notes: real, but cheap, bounded or by design.", *(_entry("-", x) for x in notes)]
+    if diagnosis.not_watched:
+        parts.append(_printable(f"Not watched: {'; '.join(diagnosis.not_watched)}."))
+    return "\n\n".join(parts)

@@ -1,0 +1,137 @@
+"""A diagnosis on disk: how the script ended, and one recording for each of its processes."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from pitfalls.errors import UsageError, describe_invalid
+from pitfalls.store.files import check_version, read_versioned, write_atomically
+from pitfalls.store.folder import RunFolder
+from pitfalls.store.recording import (
+    CUT_SUFFIX,
+    PROCESSES_FOLDER,
+    RECORDING_VERSION,
+    STOP_SUFFIX,
+    Header,
+    Record,
+)
+
+_R = TypeVar("_R")
+_RECORD_TYPES = {kind.__name__: kind for kind in get_args(Record)}
+REPORT_NAME = "report.json"
+
+
+class Launch(BaseModel):
+    """What the command saw from outside."""
+
+    format_version: int = RECORDING_VERSION
+    step_limit: int = 0
+    pid: int | None = None
+    exit_code: int | None = None
+    """None if the command itself was killed."""
+    unwatched: list[str] = []
+    """The programs that loaded torch and left no recording."""
+    outliving: list[int] = []
+    """The watched processes that were still running at the end."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    pid: int
+    records: list[Record]
+    is_cut: bool = False
+    """Its process could not write all that it measured."""
+
+    def of(self, kind: type[_R]) -> list[_R]:
+        return [record for record in self.records if isinstance(record, kind)]
+
+    def last(self, kind: type[_R]) -> _R | None:
+        return next((x for x in reversed(self.records) if isinstance(x, kind)), None)
+
+
+@cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(_RECORD_TYPES[name])
+
+
+def read_recording(path: Path) -> Recording | None:
+    """A kill can leave half a line at the end, or nothing at all."""
+    lines = path.read_bytes().splitlines()
+    records: list[Record] = []
+    for number, line in enumerate(lines, 1):
+        try:
+            name, fields = json.loads(line)
+            if number == 1:
+                check_version(path, fields.get("format_version"), RECORDING_VERSION)
+            records.append(_adapter(name).validate_python(fields))
+        except ValidationError as error:
+            raise UsageError(f"{path}:{number} is damaged: {describe_invalid(error)}") from None
+        except (ValueError, TypeError, KeyError, AttributeError):
+            if number < len(lines) and line.strip():
+                raise UsageError(f"{path}:{number} is damaged: it is no record") from None
+    if not records:
+        return None
+    if not isinstance(records[0], Header):
+        raise UsageError(f"{path} is damaged: it has no header")
+    return Recording(records[0].pid, records, path.name.endswith(CUT_SUFFIX))
+
+
+@dataclass(frozen=True)
+class DiagnosisFolder:
+    path: Path
+
+    @property
+    def _launch_path(self) -> Path:
+        return self.path / "diagnosis.json"
+
+    @property
+    def _processes(self) -> Path:
+        return self.path / PROCESSES_FOLDER
+
+    def exists(self) -> bool:
+        return self._launch_path.is_file()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Locks the folder, and clears an earlier diagnosis out of it."""
+        for name in () if self.exists() else ("run.json", PROCESSES_FOLDER, REPORT_NAME):
+            if (self.path / name).exists():
+                raise UsageError(
+                    f"--out: {self.path} holds {name} and no diagnosis. Choose another."
+                )
+        with RunFolder(self.path).locked():
+            self.write_launch(Launch())
+            shutil.rmtree(self._processes, ignore_errors=True)
+            (self.path / REPORT_NAME).unlink(missing_ok=True)
+            self._processes.mkdir()
+            yield
+
+    def write_launch(self, launch: Launch) -> None:
+        write_atomically(self._launch_path, launch.model_dump_json(indent=1) + "\n")
+
+    def _recording_paths(self) -> list[Path]:
+        return sorted(self._processes.glob("*-*.jsonl"))
+
+    def recorded_pids(self) -> set[int]:
+        names = (path.name.partition(".")[0].partition("-")[2] for path in self._recording_paths())
+        return {int(name) for name in names if name.isdecimal()}
+
+    def stopped_pids(self) -> list[int | None]:
+        """Of the processes that reached --steps. None for one that goes on in other threads."""
+        names = (
+            path.name.removesuffix(STOP_SUFFIX) for path in self._processes.glob(f"*{STOP_SUFFIX}")
+        )
+        return [int(name) if name else None for name in names]
+
+    def load(self) -> tuple[Launch, list[Recording]]:
+        launch = read_versioned(self._launch_path, Launch, RECORDING_VERSION)
+        if not self._processes.is_dir():
+            raise UsageError(f"{self._processes} is missing")
+        return launch, list(filter(None, map(read_recording, self._recording_paths())))
