@@ -20,13 +20,14 @@ bench: install ## Run every case, or some: make bench case=item_sync device=cpu,
 test: $(VENV)/.installed-dev ## Run the tests
 	$(BIN)/pytest -q -n 2
 
-# mypy cannot follow the editable install, so it checks a tree of links with the installed layout.
-lint: $(VENV)/.installed-dev ## Run ruff and strict mypy, and check that the docs are current
+# mypy and import-linter cannot follow the editable install, so they check a tree of links with the installed layout.
+lint: $(VENV)/.installed-dev ## Run ruff and strict mypy, and check the layers and that the docs are current
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@rm -rf build/typing && mkdir -p build/typing/pitfalls
 	@cd build/typing/pitfalls && ln -s ../../../harness/* ../../../cases ../../../conf .
 	$(BIN)/mypy -p pitfalls
+	cd build/typing && $(abspath $(BIN))/lint-imports --no-cache --no-logo --config ../../pyproject.toml
 	$(BIN)/python -m pitfalls.reference.docs --check
 
 calibrate: $(VENV)/.installed-dev ## Measure the harness itself, or a part: make calibrate only=leaks

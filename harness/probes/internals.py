@@ -80,19 +80,24 @@ def _operator_log_config() -> Any:
 class OperatorLog:
     """The legacy profiler. Unlike `torch.profiler`, it keeps to one thread and prints nothing."""
 
-    @staticmethod
-    def start() -> "OperatorLog | None":
+    _is_on = False
+    _autograd: Any = torch.autograd
+
+    def start(self) -> bool:
         config = _operator_log_config()
-        if config is None or torch.autograd._profiler_enabled():
-            return None
-        torch.autograd._enable_profiler_legacy(config)
-        return OperatorLog()
+        if config is not None and not self._autograd._profiler_enabled():
+            self._is_on = True
+            self._autograd._enable_profiler_legacy(config)
+        return self._is_on
 
     def mark(self, name: str) -> None:
-        handle = torch.autograd._record_function_with_args_enter(name)
-        torch.autograd._record_function_with_args_exit(handle)
+        handle = self._autograd._record_function_with_args_enter(name)
+        self._autograd._record_function_with_args_exit(handle)
 
     def stop(self) -> list[Any]:
         """This thread's events, in order."""
-        threads = torch.autograd._disable_profiler_legacy()
+        if not self._is_on or not self._autograd._profiler_enabled():
+            return []
+        self._is_on = False
+        threads = self._autograd._disable_profiler_legacy()
         return next((list(x) for x in threads if x and x[0].name() == "__start_profile"), [])

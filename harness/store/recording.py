@@ -68,6 +68,7 @@ class Step:
     live_bytes: int | None = None
     python_blocks: int | None = None
     descriptors: int | None = None
+    """This and `python_blocks` are slow to read, and can be up to three records old."""
     collected: int | None = None
     """Objects that the cycle collector has freed so far."""
     input_shapes: int = 0
@@ -256,6 +257,10 @@ class RecordingWriter:
 
     def add(self, record: Record) -> None:
         self._pending += f"{_encode([type(record).__name__, record])}\n".encode()
+
+    @property
+    def has_pending(self) -> bool:
+        return bool(self._pending)
 
     def flush(self) -> None:
         """What an OSError leaves unwritten goes out with the next flush."""

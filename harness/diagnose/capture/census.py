@@ -5,8 +5,9 @@ Starting from variables, not from `gc.get_objects()`, is far cheaper and gives e
 
 import itertools
 import sys
+import weakref
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -41,8 +42,8 @@ Key = tuple[str, str]
 
 class Scope(NamedTuple):
     name: str
-    home: CodeType | dict[str, Any]
-    """Where its variables can be found again: a function's code, or a live dict."""
+    home: "CodeType | dict[str, Any] | weakref.ref[Any]"
+    """Where its variables can be found again: a function's code, a live dict, or an object."""
     variables: dict[str, Any]
 
 
@@ -55,6 +56,8 @@ class Hop:
     path: str
     weight: float
     bound: Bound | None = None
+    sample: int | None = None
+    """The id of the outermost sampled item that it is part of."""
 
     def from_root(self) -> "list[Hop]":
         hops, hop = [self], self.previous
@@ -74,6 +77,7 @@ class Tally:
     count: float = 0.0
     visible_bytes: float = 0.0
     graphs: float = 0.0
+    largest_bytes: int = 0
     storages: dict[int, tuple[Size, float]] = field(default_factory=dict)
     with_graph: list[Any] = field(default_factory=list)
     identities: set[tuple[int, int]] = field(default_factory=set)
@@ -100,8 +104,11 @@ class Tally:
                 self.with_graph.append(value)
         else:
             self.identities.add((id(value), address))
-        if has_graph or not self.graphs:
+        # Within an object written in C, one path leads to things of several types.
+        is_main = size.item == self.item or size.descriptors or size.size_bytes > self.largest_bytes
+        if has_graph or (is_main and not self.graphs):
             self.newest, self.item = hop, size.item
+            self.largest_bytes = max(self.largest_bytes, size.size_bytes)
 
 
 @dataclass
@@ -159,13 +166,13 @@ def scopes_on(frame: FrameType | None) -> Iterator[Scope]:
 _NOT_A_LIBRARY = (is_user_file, is_standard_file, is_torch_file)
 
 
-def worker_scopes(roots: dict[str, Any]) -> Iterator[Scope]:
-    """A forked worker still has its parent's frames, which are none of its business."""
-    yield Scope("worker", roots, roots)
-    yield from scopes_on(None)
+def loader_scopes(fetchers: Iterable[Any]) -> Iterator[Scope]:
+    """In a worker, and in `for batch in DataLoader(Photos())`, no variable has the data set."""
+    for fetcher in fetchers:
+        yield Scope("DataLoader", weakref.ref(fetcher), dict.copy(attributes_of(fetcher)))
 
 
-def take_census(scopes: Iterator[Scope]) -> Inventory:
+def take_census(scopes: Iterable[Scope]) -> Inventory:
     inventory = Inventory()
     # Holds each object, or a temporary's id could come up again.
     met: dict[int, Hop] = {}
@@ -187,18 +194,19 @@ def take_census(scopes: Iterator[Scope]) -> Inventory:
 
 def _hops(owner: Hop | None, links: list[Link], met: dict[int, Hop]) -> Iterator[Hop]:
     path, weight = (owner.path, owner.weight) if owner else ("", 1.0)
-    bound = owner and (_bound_of(owner.link.child) or owner.bound)
+    bound = (_bound_of(owner.link.child) or owner.bound) if owner else None
     in_container = ANY_ITEM in path
     for link in links:
         kind_id = id(type(link.child))
         is_item = in_container or link.label == ANY_ITEM
         if kind_id in _CONSTANTS or (kind_id in _NUMBERS and not is_item):
             continue
-        hop = Hop(owner, link, _extend(path, link.label), weight * link.weight, bound)
+        sample = (owner and owner.sample) or (id(link.child) if link.weight > 1 else None)
+        hop = Hop(owner, link, _extend(path, link.label), weight * link.weight, bound, sample)
         earlier = met.setdefault(id(link.child), hop)
         if earlier is hop or is_array(link.child) or kind_of(link.child).base in VALUES:
             yield hop
-        elif earlier.path == hop.path:
+        elif earlier.path == hop.path and (earlier.sample != sample or link.weight > 1):
             earlier.weight = 1.0  # every item refers to it, so it stands for no others
 
 

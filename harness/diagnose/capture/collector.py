@@ -12,20 +12,30 @@ from typing import Any
 
 from pitfalls.diagnose.capture.patches import Undo, patch
 
-listeners: list[Callable[[FrameType, float], None]] = []
+
+class Listener:
+    """Filled in once torch is there. Until then, and after the watch, calls are only passed on."""
+
+    def __init__(self) -> None:
+        self.is_compiling: Callable[[], bool] = bool
+        self.after_collection: Callable[[FrameType, float], None] | None = None
 
 
-def _timed(original: Callable[..., int]) -> Callable[..., int]:
+listener = Listener()
+
+
+def timed(original: Callable[..., int]) -> Callable[..., int]:
     def collect(*args: Any, **kwargs: Any) -> int:
+        if listener.is_compiling():
+            return original(*args, **kwargs)
         started_s = perf_counter()
         freed = original(*args, **kwargs)
-        caller = sys._getframe().f_back  # none under atexit
-        for listener in listeners if caller else ():
-            listener(sys._getframe(1), perf_counter() - started_s)
+        if listener.after_collection:
+            listener.after_collection(sys._getframe(), perf_counter() - started_s)
         return freed
 
     return collect
 
 
 def attach() -> Undo:
-    return patch(gc, "collect", _timed)
+    return patch(gc, "collect", timed)

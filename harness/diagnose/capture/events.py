@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from inspect import isfunction
 from time import perf_counter
 from types import FrameType
@@ -120,10 +121,6 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
         if not is_compiling():
             notify("after_optimizer", sys._getframe(1), optimizer)
 
-    def after_collection(frame: FrameType, time_s: float) -> None:
-        if not is_compiling():
-            notify("after_collection", frame, time_s)
-
     def fetch_in_worker(original: Any) -> Callable[..., Any]:
         def fetch(self: Any, *args: Any) -> Any:
             try:
@@ -131,7 +128,7 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
             except BaseException as error:
                 hide_own_frame(error)
                 raise
-            notify("after_fetch", sys._getframe(), self)
+            notify("after_fetch", sys._getframe())
             return batch
 
         return fetch
@@ -139,6 +136,7 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
     def create_fetcher(original: Any) -> Any:
         def create(*args: Any, **kwargs: Any) -> Any:
             fetcher = original(*args, **kwargs)
+            notify("new_fetcher", sys._getframe(), fetcher)
             # A persistent worker makes a fetcher for each epoch.
             if get_worker_info() is not None and type(fetcher) not in fetcher_types:
                 fetcher_types.add(type(fetcher))
@@ -160,10 +158,11 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
     if hasattr(dataloader, "_DatasetKind"):
         attach_to(dataloader._DatasetKind, "create_fetcher", create_fetcher)
 
-    for function in (after_optimizer, after_collection):
-        hide_from_compiler(function.__code__, with_callees=True)
-    collector.listeners.append(after_collection)
-    attachments.callback(collector.listeners.remove, after_collection)
+    hide_from_compiler(after_optimizer.__code__, with_callees=True)
+    hide_from_compiler(collector.timed(int).__code__, with_callees=True)
+    collector.listener.is_compiling = is_compiling
+    collector.listener.after_collection = partial(notify, "after_collection")
+    attachments.callback(setattr, collector.listener, "after_collection", None)
     # Under an id of its own, so that the script's hooks get the ids that they would without us.
     next_id, RemovableHandle.next_id = RemovableHandle.next_id, -1
     attachments.callback(register_optimizer_step_post_hook(after_optimizer).remove)

@@ -15,6 +15,7 @@ from types import CellType, FrameType, GeneratorType
 from typing import Any
 
 from pitfalls.diagnose.capture.errors import tolerating
+from pitfalls.diagnose.capture.places import stack
 
 _POINTER_BYTES = 8
 _DATA_OFFSET = 24  # PyFrameObject.f_frame
@@ -65,8 +66,10 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
 
 def generator_variables(generator: "GeneratorType[Any, Any, Any]") -> dict[str, Any]:
     frame = generator.gi_frame
-    if frame is None or generator.gi_running:
+    if frame is None:
         return {}
+    if generator.gi_running:
+        return variables_of(frame) if frame in stack(sys._getframe()) else {}
     if not _HAS_SLOTS:
         return dict(frame.f_locals) if _HAS_PROXY else {}
     # Another thread may resume it, so an address is only looked up, and never followed.

@@ -18,11 +18,12 @@ import torch
 from pitfalls.diagnose.capture.places import is_user_file
 
 CACHED_FUNCTION = type(functools.cache(len))
-_IMMUTABLE_TYPE_FLAG = 1 << 8  # set on the types that are written in C
+_IMMUTABLE_TYPE_FLAG = 1 << 8
 VALUES = (float, int, str, bytes, bytearray, complex, array.array, io.BytesIO, io.StringIO)
+CONTAINERS = (dict, list, tuple, deque, set, frozenset)
 # Each type is read as the first of these that it derives from.
 _BASES: tuple[type, ...] = (
-    *(torch.Tensor, np.ndarray, dict, list, tuple, deque, set, frozenset, *VALUES),
+    *(torch.Tensor, np.ndarray, *CONTAINERS, *VALUES),
     *(types.FunctionType, types.GeneratorType, types.MethodType, types.ModuleType, type),
     *(logging.Logger, logging.Manager, types.CodeType),
 )
@@ -43,6 +44,7 @@ class Kind:
     base: Any
     """One of `_BASES`, or `object`. Its methods are safe to call on an instance."""
     ancestors: frozenset[int]
+    basic_bytes: int
     has_dict: bool
     slots: tuple[tuple[str, Any], ...]
     fields: tuple[str, ...]
@@ -64,6 +66,11 @@ def kind_of(value: Any) -> Kind:
     return _known.get(id(type(value))) or _describe(type(value))
 
 
+def _is_written_in_c(kind: type) -> bool:
+    makes_itself = type(_of_type(kind, "__dict__").get("__new__")) is types.BuiltinFunctionType
+    return makes_itself or bool(_of_type(kind, "__flags__") & _IMMUTABLE_TYPE_FLAG)
+
+
 def _describe(kind: type) -> Kind:
     lineage = _of_type(kind, "__mro__")
     ancestors = frozenset(map(id, lineage))
@@ -77,6 +84,7 @@ def _describe(kind: type) -> Kind:
         _of_type(kind, "__name__"),
         base,
         ancestors,
+        basic_bytes=_of_type(kind, "__basicsize__"),
         has_dict=_of_type(kind, "__dictoffset__") != 0,
         slots=tuple(
             (name, member)
@@ -86,8 +94,7 @@ def _describe(kind: type) -> Kind:
             if type(member) is types.MemberDescriptorType
         ),
         fields=fields if base is tuple and type(fields) is tuple else (),
-        is_native=base is object
-        and any(_of_type(x, "__flags__") & _IMMUTABLE_TYPE_FLAG for x in lineage[:-1]),
+        is_native=base is object and any(map(_is_written_in_c, lineage[:-1])),
         is_users=is_users_class(kind),
         dispatches=base is torch.Tensor
         and any(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from importlib.util import decode_source
 from types import FrameType
 from typing import Any, Self
+from weakref import WeakSet
 
 from pitfalls.diagnose.capture.errors import tolerating
 from pitfalls.diagnose.capture.events import Nesting
@@ -39,7 +40,8 @@ class Kit:
         self.loop: Loop | None = None
         self.vitals = Step(0, 0)
         """The step recorded last."""
-        self.worker_roots: dict[str, Any] | None = None
+        self.fetchers: WeakSet[Any] = WeakSet()
+        """What reads the data set, for each loader that is running in this process."""
         self.hook_paths: dict[int, str] = {}
         self.on_accelerator = False
         self.on_parameters: Callable[[list[Any]], None] = lambda _: None

@@ -13,7 +13,7 @@ import torch
 from pitfalls.diagnose.capture.errors import tolerating
 from pitfalls.diagnose.capture.frames import generator_variables
 from pitfalls.diagnose.capture.kinds import (
-    CACHED_FUNCTION,
+    CONTAINERS,
     Kind,
     attributes_of,
     class_attributes,
@@ -30,7 +30,6 @@ MOST_COPIED_ITEMS = 2048
 _MOST_NAMED_KEYS = 16
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _SEQUENCES = (list, tuple, deque)
-_CONTAINERS = (dict, *_SEQUENCES, set, frozenset)
 _COMMON_CONTAINERS = frozenset(map(id, (dict, list, tuple, set, OrderedDict)))
 
 
@@ -47,7 +46,7 @@ class Link(NamedTuple):
 def size_of(owner: Any) -> int | None:
     """The length of a container, or None for anything else."""
     base = kind_of(owner).base
-    return base.__len__(owner) if base in _CONTAINERS else None
+    return base.__len__(owner) if base in CONTAINERS else None
 
 
 def links_of(owner: Any, sample_size: int = SAMPLE_SIZE) -> list[Link]:
@@ -79,16 +78,15 @@ def _links(owner: Any, kind: Kind, sample_size: int) -> Iterator[Link]:
         yield from _named(class_attributes(owner).items())
     elif base is types.ModuleType and is_users_module(owner):
         yield from _named(list(attributes_of(owner).items()))
-    if base is object or base is torch.Tensor or base in _CONTAINERS:
+    if base is object or base is torch.Tensor or base in CONTAINERS:
         yield from _attribute_links(owner, kind)
     if kind.is_native:
-        held = gc.get_referents(owner)
-        if kind.itself is CACHED_FUNCTION or len(held) > sample_size:
-            yield from (
-                link._replace(key=None) for link in _sequence_links(held, list, sample_size)
-            )
+        own = (kind.itself, attributes_of(owner))
+        held = [x for x in gc.get_referents(owner) if x is not own[0] and x is not own[1]]
+        if len(held) > SAMPLE_SIZE:
+            yield from (x._replace(key=None) for x in _sequence_links(held, list, sample_size))
         else:
-            yield from (Link("", x) for x in held if x is not kind.itself)
+            yield from (Link("", x) for x in held)
 
 
 def _named(pairs: Iterable[tuple[Any, Any]]) -> Iterator[Link]:

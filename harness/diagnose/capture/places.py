@@ -14,8 +14,10 @@ _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 
 
-def _main_places() -> Iterator[str]:
+@cache
+def _main_places() -> tuple[str, ...]:
     """The script, or the top package of `-m`. They are the user's even if they are installed."""
+    places = []
     for name in ("__main__", "__mp_main__"):
         variables = getattr(sys.modules.get(name), "__dict__", {})
         spec, file = variables.get("__spec__"), variables.get("__file__")
@@ -23,7 +25,14 @@ def _main_places() -> Iterator[str]:
         if type(file) is str and top != "torch":
             for _ in range(getattr(spec, "name", "").count(".")):
                 file = os.path.dirname(file)
-            yield file
+            places.append(file + os.sep)
+    return tuple(places)
+
+
+def forget_main() -> None:
+    """For when it is sure which module is the main one. During start-up it can be another."""
+    _main_places.cache_clear()
+    is_user_file.cache_clear()
 
 
 @cache
@@ -43,7 +52,7 @@ def is_standard_file(file: str) -> bool:
 def is_user_file(file: str) -> bool:
     if is_standard_file(file):
         return False
-    if any(file == place or file.startswith(place + os.sep) for place in _main_places()):
+    if (file + os.sep).startswith(_main_places()):
         return True
     # torch.compile's generated modules lie in a temporary folder, and torch may be a checkout.
     if "torchinductor_" in file or ("torch" in sys.modules and is_torch_file(file)):

@@ -27,6 +27,7 @@ class Budget:
 class Schedule:
     def __init__(self) -> None:
         self.steps = Budget(0.05, 0.01)
+        self.gradients = Budget(0.02, 0.005)
         self.calm_censuses = Budget(0.03, 0.005)
         self.urgent_censuses = Budget(0.6, 0.1)
         """Once something is piling up."""

@@ -21,7 +21,7 @@ from pitfalls.diagnose.capture.errors import (
 )
 from pitfalls.diagnose.capture.kinds import forget_kinds
 from pitfalls.diagnose.capture.kit import Kit
-from pitfalls.diagnose.capture.places import is_user_file, stack
+from pitfalls.diagnose.capture.places import forget_main, stack
 from pitfalls.diagnose.capture.watch import Watch
 from pitfalls.probes.internals import without_torch_function
 from pitfalls.probes.memory import LiveMemory
@@ -139,7 +139,7 @@ class Session:
 
     def _handle(self, watch: Watch, event: str, frame: FrameType, details: tuple[Any, ...]) -> Any:
         if event not in _STEP_EVENTS:
-            for receiver in [watch] if event == "new_optimizer" else watch.instruments:
+            for receiver in [watch] if hasattr(watch, event) else watch.instruments:
                 getattr(receiver, event)(frame, *details)
             return None
         if threading.get_ident() != self._thread and not self._moves_here(watch, event, frame):
@@ -148,14 +148,15 @@ class Session:
         self._thread_trains |= event in _TRAINING_EVENTS
         watch.kit.tracer.pause()
         result = getattr(watch, event)(frame, *details)
-        with watch.kit.schedule.steps.spending(), tolerating(OSError):
-            self._writer.flush()
+        if self._writer.has_pending:
+            with watch.kit.schedule.steps.spending(), tolerating(OSError):
+                self._writer.flush()
         watch.kit.tracer.resume(frame)
         return result
 
     def _moves_here(self, watch: Watch, event: str, frame: FrameType) -> bool:
         if self._thread is None:
-            is_user_file.cache_clear()  # only now is it sure which module is the main one
+            forget_main()
         elif not _was_started_by_python(frame):
             return False  # autograd's own thread, in the middle of a backward
         elif self._thread in sys._current_frames():

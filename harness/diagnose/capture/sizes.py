@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from pitfalls.diagnose.capture.errors import tolerating
-from pitfalls.diagnose.capture.kinds import Kind, attributes_of, kind_of
+from pitfalls.diagnose.capture.kinds import CONTAINERS, VALUES, Kind, attributes_of, kind_of
 from pitfalls.probes.internals import tensors_sharing
 
 _Tensor: Any = torch._C.TensorBase
 _Array: Any = np.ndarray
+_SIZED = (*VALUES, *CONTAINERS)
 _ALIGNMENT_BYTES = 16
 _ONE_BYTE_MODES = ("1", "L", "P")
 
@@ -49,7 +50,7 @@ def size_of_item(value: Any, kind: Kind) -> Size:
         return _tensor_size(value, kind)
     if kind.base is np.ndarray:
         return _array_size(value)
-    size_bytes = (object if kind.base is type else kind.base).__sizeof__(value)
+    size_bytes = kind.base.__sizeof__(value) if kind.base in _SIZED else kind.basic_bytes
     size_bytes += -size_bytes % _ALIGNMENT_BYTES
     if kind.base is object and kind.has_dict:
         size_bytes += dict.__sizeof__(attributes_of(value)) + _pixel_bytes(value, kind)

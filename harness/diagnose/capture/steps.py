@@ -17,6 +17,8 @@ from pitfalls.store.recording import LoopKind
 
 # A recurrence that long with no backward is taken for evaluation when counting towards --steps.
 _LONGEST_UNROLL = 2000
+# Until an optimizer follows them, this many backward passes may all belong to one step.
+MOST_ACCUMULATED = 64
 _MOST_MISSES = 2
 _Caller = tuple[int, int]
 
@@ -47,7 +49,11 @@ class StepFinder:
         self._walker = walker
         self._on_drop = on_drop
         self._loops_found = 0
-        self._optimizer_stepped = False
+        self._last_loop: Loop | None = None
+        self._lone_backwards: set[Hashable] = set()
+        """The sites that no optimizer has followed so far. A compiled optimizer is never seen."""
+        self._optimized_backwards: set[Hashable] = set()
+        self._leading_site: Hashable = None
         self._training_sites: set[Hashable] = set()
         self._forward_sites: set[Hashable] = set()
         self._inner_sites: set[Hashable] = set()
@@ -76,11 +82,13 @@ class StepFinder:
         return self._inner_calls <= 2 * self._usual_inner_calls
 
     def after_optimizer(self, frame: FrameType, optimizer: object) -> Loop | None:
-        if not self._optimizer_stepped:
-            self._optimizer_stepped = True
-            self._training_sites.clear()
-            for site in [site for site, loop in self.loops.items() if loop.kind == "training"]:
+        for site in self._lone_backwards:
+            self._training_sites.discard(site)
+            # More than that were the steps of an earlier loop, which had no optimizer.
+            if site in self.loops and self.loops[site].steps <= MOST_ACCUMULATED:
                 self._on_drop(self.loops.pop(site))
+        self._optimized_backwards |= self._lone_backwards
+        self._lone_backwards.clear()
         return self._training_event((id(optimizer), _site(frame)), frame)
 
     def after_backward(self, frame: FrameType, roots: Callable[[], list[Any]]) -> Loop | None:
@@ -99,23 +107,30 @@ class StepFinder:
             elif loop.nodes:
                 loop.may_be_inner = False
                 loop.misses += 1
-        return None if self._optimizer_stepped else self._training_event(_site(frame), frame)
+        site = _site(frame)
+        if site in self._optimized_backwards:
+            return None
+        self._lone_backwards.add(site)
+        return self._training_event(site, frame)
 
-    def before_forward(self, frame: FrameType) -> Loop | None:
+    def before_forward(self, frame: FrameType, module: object) -> Loop | None:
         caller = (id(frame.f_code), frame.f_lasti)
         outermost = self._outermost_recursion(frame)
         if outermost is not None and not mark_frame(outermost):
             self._inner_callers.add(caller)
             return None  # another node of the same tree
         outside = outermost.f_back if outermost else frame
-        site = _site(outside)
+        # One line can call several modules. In a tree, any of them may be the first.
+        site = (_site(outside), None if outermost else id(module))
         if site in self._inner_sites:
             return None
         if site not in self._forward_sites:
             self._forward_sites.add(site)
             return None
         self._forward_sites = {site}
-        loop = self._step(site, outside, "forward")
+        # A pass is only known for one at its second call.
+        is_under_way = site in self.loops and self.loops[site] is self._last_loop
+        loop = self._step(site, outside, "forward", 1 if is_under_way else 2)
         loop.caller = caller
         return loop
 
@@ -126,26 +141,26 @@ class StepFinder:
             loop.may_be_inner = is_training
 
     def after_fetch(self) -> Loop:
-        return self._step("fetch", None, "fetch")
+        return self._step("fetch", None, "fetch", 1)
 
     def _training_event(self, site: Hashable, frame: FrameType) -> Loop | None:
         self._forward_sites.clear()
         if self._training_sites and site not in self._training_sites:
             self._training_sites.add(site)  # a second optimizer in the same step, say
             return None
-        self._training_sites = {site}
+        was_passed_over = site in self._training_sites and site != self._leading_site
+        self._training_sites, self._leading_site = {site}, site
         for loop in self.loops.values():
             loop.nodes.clear()
-        return self._step(site, frame, "training")
+        return self._step(site, frame, "training", 1 + was_passed_over)
 
-    def _step(self, site: Hashable, frame: FrameType | None, kind: LoopKind) -> Loop:
+    def _step(self, site: Hashable, frame: FrameType | None, kind: LoopKind, steps: int) -> Loop:
         if site not in self.loops:
-            # A forward site is only known for a loop at its second call.
-            steps = int(kind == "forward")
-            self.loops[site] = Loop(self._loops_found, kind, user_line(frame), steps)
+            self.loops[site] = Loop(self._loops_found, kind, user_line(frame))
             self._loops_found += 1
-        self.loops[site].steps += 1
-        return self.loops[site]
+        self._last_loop = self.loops[site]
+        self._last_loop.steps += steps
+        return self._last_loop
 
     def _outermost_recursion(self, frame: FrameType) -> FrameType | None:
         frames = list(user_frames(frame))

@@ -1,6 +1,7 @@
 """Traces the user's lines to see which one adds to a holding, and whether any reads it."""
 
 import re
+import weakref
 from dataclasses import dataclass
 from itertools import pairwise
 from types import CodeType
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pitfalls.diagnose.capture.census import Key, Tally
 from pitfalls.diagnose.capture.frames import variables_of
-from pitfalls.diagnose.capture.kinds import VALUES, kind_of
+from pitfalls.diagnose.capture.kinds import VALUES, attributes_of, kind_of
 from pitfalls.diagnose.capture.kit import Kit
 from pitfalls.diagnose.capture.links import ANY_ITEM, MOST_COPIED_ITEMS, child_at, size_of
 from pitfalls.diagnose.capture.origins import Origin, Origins, arrays_in
@@ -96,6 +97,8 @@ class PathWatch:
                 self._compare(("peer", id(peer)), depth, child, _SET_ON_A_PEER, look, origins)
 
     def _root_variables(self, look: Look) -> dict[Any, Any] | None:
+        if isinstance(self._home, weakref.ref):
+            return attributes_of(self._home())
         if not isinstance(self._home, CodeType):
             return self._home
         frames = [frame for frame in stack(look.frame) if frame.f_code is self._home]
@@ -216,10 +219,9 @@ class Stores:
 
     def _listen(self) -> None:
         tracer = self._kit.tracer
-        if self._on_look in tracer.on_look:
-            tracer.on_look.remove(self._on_look)
+        tracer.on_look.discard(self._on_look)
         if self._watches or self._unread:
-            tracer.on_look.append(self._on_look)
+            tracer.on_look.add(self._on_look)
         if self.is_looking_closely:
             tracer.refresh()
 

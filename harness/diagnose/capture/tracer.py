@@ -11,6 +11,7 @@ from threading import get_ident
 from types import FrameType
 from typing import Any, NamedTuple
 
+from pitfalls.diagnose.capture.errors import raise_if_scripts
 from pitfalls.diagnose.capture.frames import variables_of
 from pitfalls.diagnose.capture.patches import Undo, patch
 from pitfalls.diagnose.capture.places import Line, is_user_file, user_frames, user_line
@@ -18,6 +19,9 @@ from pitfalls.probes.internals import hide_from_compiler
 
 LOOKS_PER_LINE = 8
 """A line that has run that often is passed over, until `refresh`."""
+
+
+DEPTH_CHECK_EVERY = 16
 
 
 class Look(NamedTuple):
@@ -35,13 +39,25 @@ Guard = Callable[..., None]
 _active: "Tracer | None" = None
 
 
+def is_deep() -> bool:
+    """A trace or profile function needs room on the stack, which a recursion may need itself."""
+    try:
+        # Calls through C count towards the limit too, and have no frame.
+        sys._getframe(sys.getrecursionlimit() // 3)
+    except ValueError as error:
+        raise_if_scripts(error)
+        return False
+    return True
+
+
 def _on_call(frame: FrameType, event: str, argument: Any) -> Any:
     tracer = _active
     if tracer is None or tracer.thread != get_ident():
         _uninstall()  # the script saved this function and put it back, or the watch has moved
         return None
     tracer.events += 1
-    if tracer.events > tracer.most_events:
+    tracer.calls += 1
+    if tracer.events > tracer.most_events or (tracer.calls % DEPTH_CHECK_EVERY == 0 and is_deep()):
         tracer.guard(tracer.stop)
     elif is_user_file(frame.f_code.co_filename):
         _on_event(frame, event, argument)
@@ -85,11 +101,11 @@ class Tracer:
     def __init__(self, guard: Guard) -> None:
         """`guard(function, *arguments)` runs a listener out of the script's view."""
         self.guard = guard
-        self.on_every_line: list[Callable[[Line | None], None]] = []
+        self.on_every_line: set[Callable[[Line | None], None]] = set()
         """Cheap listeners, told which line runs next."""
-        self.on_look: list[Callable[[Look], None]] = []
+        self.on_look: set[Callable[[Look], None]] = set()
         self.line: Line | None = None
-        self.thread = self.events = self.most_events = self.looks = 0
+        self.thread = self.calls = self.events = self.most_events = self.looks = 0
         self.interruptions = 0
         """Goes up whenever lines may have run unseen."""
         self._runs: Counter[Line | None] = Counter()
@@ -99,7 +115,7 @@ class Tracer:
     @property
     def is_available(self) -> bool:
         """A debugger or a coverage tool has the first claim."""
-        return gettrace() is None and self.events < self.most_events
+        return gettrace() is None and self.events < self.most_events and not is_deep()
 
     @property
     def is_displaced(self) -> bool:
@@ -156,7 +172,7 @@ class Tracer:
             runs[self.line] += 1
         elif event == "return":
             self.line = user_line(frame.f_back)
-        for listener in self.on_every_line:
+        for listener in tuple(self.on_every_line):
             listener(self.line)
         looked, self._looked = self._looked, False
         if self.on_look and min(runs[ran], runs[self.line]) <= LOOKS_PER_LINE:

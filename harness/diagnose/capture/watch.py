@@ -26,7 +26,7 @@ from pitfalls.diagnose.capture.kinds import attributes_of, forget_kinds
 from pitfalls.diagnose.capture.kit import Kit
 from pitfalls.diagnose.capture.links import is_module_with_weights
 from pitfalls.diagnose.capture.places import is_torch_file, stack
-from pitfalls.diagnose.capture.steps import Loop
+from pitfalls.diagnose.capture.steps import MOST_ACCUMULATED, Loop
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.probes.compiles import graphs_compiled
 from pitfalls.probes.memory import accelerator_live_bytes
@@ -38,9 +38,9 @@ INSTRUMENTS = (
     *(Holders, HookTables, Cycles, Operations),
 )
 _ALWAYS_RECORDED_STEPS = 16
+_LONGEST_GAP_SHARE = 0.03
+_SLOW_READS_EVERY = 4
 _UNTHINNED_STEPS = 10_000
-# Until an optimizer first steps, this many backward passes may all belong to one step.
-_MOST_ACCUMULATED = 64
 _MOST_SHAPES = 4096
 _TRACERS = ("_dynamo/convert_frame.py", "fx/_symbolic_trace.py", "jit/_trace.py")
 
@@ -69,7 +69,7 @@ class Watch:
         self._unseen: set[str] = set()
         self._input_shapes: set[int] = set()
         self._step_started_s = 0.0
-        self._looks = self._nodes_before = 0
+        self._looks = self._nodes_before = self._readings = 0
 
     def close(self) -> None:
         self._exits.close()
@@ -91,7 +91,7 @@ class Watch:
             self.note_unseen("compiled")
         if inputs and type(inputs[0]) is torch.Tensor and not inputs[0].is_nested:
             self._input_shapes.add(hash(inputs[0].shape) % _MOST_SHAPES)
-        loop = self.kit.finder.before_forward(frame)
+        loop = self.kit.finder.before_forward(frame, module)
         # The step that this call begins would be one too many.
         self._on_step(loop, frame, self._step_limit + 1)
         self._nodes_before = nodes_created() or 0
@@ -108,7 +108,7 @@ class Watch:
             instrument.after_backward(frame, outputs, time_s)
         finder = self.kit.finder
         loop = finder.after_backward(frame, lambda: nodes_of(outputs))
-        self._on_step(loop, frame, self._step_limit + finder.has_optimizer * _MOST_ACCUMULATED)
+        self._on_step(loop, frame, self._step_limit + finder.has_optimizer * MOST_ACCUMULATED)
 
     def after_optimizer(self, frame: FrameType, optimizer: torch.optim.Optimizer) -> None:
         if is_rehearsal(frame):
@@ -117,10 +117,11 @@ class Watch:
             instrument.after_optimizer(optimizer)
         self._on_step(self.kit.finder.after_optimizer(frame, optimizer), frame, self._step_limit)
 
-    def after_fetch(self, frame: FrameType, fetcher: Any) -> None:
-        roots = self.kit.worker_roots = self.kit.worker_roots or {}
-        roots.update(attributes_of(fetcher))
+    def after_fetch(self, frame: FrameType) -> None:
         self._on_step(self.kit.finder.after_fetch(), frame, None)
+
+    def new_fetcher(self, frame: FrameType, fetcher: Any) -> None:
+        self.kit.fetchers.add(fetcher)
 
     def new_optimizer(self, frame: FrameType, _: object) -> None:
         self.kit.finder.has_optimizer = True
@@ -142,8 +143,10 @@ class Watch:
         kit = self.kit
         if loop.steps <= _ALWAYS_RECORDED_STEPS or any(x.needs_next_step for x in self.instruments):
             return True
-        is_due = loop.steps - self._recorded.get(loop, 0) > loop.steps // _UNTHINNED_STEPS
-        return is_due and kit.schedule.allows(kit.schedule.steps)
+        since = loop.steps - self._recorded.get(loop, 0)
+        if since > loop.steps * _LONGEST_GAP_SHARE:
+            return True
+        return since > loop.steps // _UNTHINNED_STEPS and kit.schedule.allows(kit.schedule.steps)
 
     def _record_step(self, loop: Loop, frame: FrameType, time_s: float | None) -> None:
         kit = self.kit
@@ -169,12 +172,15 @@ class Watch:
         forget_kinds()
 
     def _read_vitals(self, loop: Loop, time_s: float | None) -> Step:
-        live_bytes = descriptors = None
+        memory, last = self.kit.memory, self.kit.vitals
+        live_bytes, blocks, descriptors = last.live_bytes, last.python_blocks, last.descriptors
+        self._readings += 1
         with tolerating(OSError):  # the script may have run out of descriptors
-            live_bytes = self.kit.memory.live_bytes() + accelerator_live_bytes()
-            descriptors = len(os.listdir("/dev/fd"))
+            live_bytes = memory.live_bytes() + accelerator_live_bytes()
+            if loop.steps <= 2 * _ALWAYS_RECORDED_STEPS or self._readings % _SLOW_READS_EVERY == 0:
+                # The resident size has Python's small objects in it already.
+                blocks = sys.getallocatedblocks() if memory.live_source != "rss" else None
+                descriptors = len(os.listdir("/dev/fd"))
         collected = sum(generation["collected"] for generation in gc.get_stats())
-        # The resident size has Python's small objects in it already.
-        blocks = sys.getallocatedblocks() if self.kit.memory.live_source != "rss" else None
         figures = time_s, live_bytes, blocks, descriptors, collected, len(self._input_shapes)
         return Step(loop.number, loop.steps, *figures)

@@ -90,7 +90,7 @@ class Evidence:
         )
 
     def kept_per_step(self, climb: Climb) -> float:
-        """The bytes that a climb added. A sampled size can be far too high; the process's is not."""
+        """What a climb added. A sampled size can be far too high, so the process's caps it."""
         held_bytes, grown_bytes = climb.per_step(climb.pile.sizes_bytes), self.process_growth(climb)
         visible_bytes = climb.per_step(climb.pile.series(lambda x: x.visible_bytes))
         if held_bytes <= 0 or grown_bytes < _REAL_SHARE * min(held_bytes, visible_bytes):

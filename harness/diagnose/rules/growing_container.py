@@ -29,20 +29,16 @@ _NAMES = {
 }
 
 
-def _bytes_per_entry(climb: Climb, kept_bytes: float) -> float:
-    entries = [x.entries for x in climb.pile.tracks[0] if x and x.container]
-    return kept_bytes * climb.steps / max(1, max(entries) - min(entries)) if entries else 0.0
-
-
 def _finding(evidence: Evidence, climb: Climb, is_one_buffer: bool) -> Finding | None:
     holding, kept_bytes = climb.pile.largest, evidence.kept_per_step(climb)
-    total_bytes, entry_bytes = climb.total(kept_bytes), _bytes_per_entry(climb, kept_bytes)
+    total_bytes = climb.total(kept_bytes)
+    entry_bytes = kept_bytes * climb.steps / climb.entries_added if climb.entries_added else 0
     has_handles = any(x.item == _HANDLE for track in climb.pile.tracks for x in track if x)
     is_costly = (
         kept_bytes >= COSTLY_BYTES_PER_STEP
         or entry_bytes >= COSTLY_ENTRY_BYTES
         or total_bytes >= COSTLY_TOTAL_BYTES
-        or (has_handles and max(x.entries for x in climb.pile.tracks[0] if x) >= COSTLY_HANDLES)
+        or (has_handles and climb.entries_added >= COSTLY_HANDLES)
     )
     is_notable = holding.item in _ARRAYS or has_handles or kept_bytes >= NOTABLE_BYTES_PER_STEP
     if not kept_bytes or not (is_notable or is_costly):

@@ -105,7 +105,17 @@ class Climb:
             steps = np.diff(self.timeline.steps_in(loop)[span])
             return float(added @ steps / (np.linalg.norm(steps) or 1))
 
-        return max(self.timeline.longest_first(), key=fit)
+        loops = self.timeline.longest_first()
+        best = max(loops, key=fit)
+        is_rare = 0 < self.entries_added < self.gain(self.timeline.steps_in(best)) / 2
+        return loops[0] if is_rare and self.gain(self.timeline.steps_in(loops[0])) else best
+
+    @cached_property
+    def entries_added(self) -> float:
+        """To the container. 0 if it is the items that grew."""
+        span = slice(self.rises[0], self.rises[-1] + 1)
+        entries = [x.entries for track in self.pile.tracks for x in track[span] if x and x.entries]
+        return max(entries) - min(entries) if entries else 0.0
 
     @cached_property
     def steps(self) -> int:

@@ -50,7 +50,7 @@ def _finding(
     )
 
 
-def _rebuilt(evidence: Evidence, climb: Climb) -> Finding:
+def _rebuilt(evidence: Evidence, climb: Climb) -> Finding | None:
     peak_bytes = float(climb.levels[climb.rises[-1]])
     added_bytes = climb.per_step(climb.levels)
     stored = evidence.stored(climb.pile.key)
@@ -83,29 +83,25 @@ def _rebuilt(evidence: Evidence, climb: Climb) -> Finding:
     # A batch of longer and longer inputs also grows, but nothing joins it.
     samples = [x for x in evidence.recording.of(Sample) if x.loop == climb.loop.number]
     is_unjoined = len(samples) > 1 and not own and climb.pile.largest.item == "tensor"
-    finding.is_note |= is_unjoined
-    return evidence.about(climb, finding, added_bytes)
+    return None if is_unjoined else evidence.about(climb, finding, added_bytes)
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
-    rebuilt = [
-        _rebuilt(evidence, climb)
-        for climb in evidence.swells
-        if climb.pile.largest.item in ("tensor", "array")
-    ]
+    arrays = (x for x in evidence.swells if x.pile.largest.item in ("tensor", "array"))
+    rebuilt = [finding for climb in arrays if (finding := _rebuilt(evidence, climb))]
     yield from rebuilt
     known = {place for finding in rebuilt for place in (finding.place, finding.made_at)}
     for (number, place, in_module), joins in _joins(evidence).items():
         first_bytes, last_bytes = joins[0].size_bytes, joins[-1].size_bytes
         if len(joins) >= _LEAST_SAMPLES and last_bytes >= 3 * first_bytes and place not in known:
             loop = evidence.timeline.loops[number]
-            is_cache = in_module and loop.kind == "forward"
+            by_design = CACHE_BOUNDS if in_module else BY_DESIGN_BOUNDS
             finding = _finding(
                 "Everything collected so far is joined again at each step.",
                 f"{size(last_bytes)} copied per step at the last look",
                 last_bytes,
                 loop,
-                CACHE_BOUNDS if is_cache else (COSTLY_BYTES, 0.0),
+                by_design if loop.kind == "forward" else (COSTLY_BYTES, 0.0),
             )
             finding.place = place
             yield finding

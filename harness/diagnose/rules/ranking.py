@@ -32,12 +32,16 @@ def _merged(group: list[Finding]) -> Finding:
     rest = [x for x in rest if x.is_note == first.is_note or x.kind in _KEEPING]
     merged = replace(first, slows_over_time=any(x.slows_over_time for x in group))
     keeping = [x for x in (first, *rest) if x.kind in _KEEPING]
-    if first.kind in _KEEPING and len(keeping) > 1:
-        merged.bytes_per_step = sum(x.bytes_per_step or 0 for x in keeping)
+    # Several holders of graphs are likely to hold the same ones.
+    graphs = [x for x in keeping if x.kind == "retained_graph"]
+    keeping = graphs[:1] + [x for x in keeping if x.kind != "retained_graph"]
+    kept_bytes = sum(x.bytes_per_step or 0 for x in keeping)
+    if first.kind in _KEEPING and kept_bytes > 1.05 * (first.bytes_per_step or 0):
+        merged.bytes_per_step = kept_bytes
         merged.total_bytes = sum(x.total_bytes for x in keeping)
         shares = [x.growth_share for x in keeping if x.growth_share is not None]
         merged.growth_share = min(1.0, round(sum(shares), 3)) if shares else None
-        merged.cost += f"; {size(merged.bytes_per_step)} with all else that this line keeps"
+        merged.cost += f"; {size(kept_bytes)} with all else that this line keeps"
     others = {x.kind: x for x in reversed(rest) if x.kind != first.kind and not x.is_note}
     for other in others.values():
         merged.cause += f" Also {other.kind}: {other.cause}"

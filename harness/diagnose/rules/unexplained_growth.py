@@ -21,6 +21,10 @@ SLOWER_S = 1e-3
 _LEAST_STEPS = 12
 
 
+def _shapes_vary(evidence: Evidence, loop: LoopSteps) -> bool:
+    return loop.records[-1].input_shapes > evidence.timeline.steps / 4
+
+
 def _memory(evidence: Evidence, loop: LoopSteps) -> Finding | None:
     growth_bytes = steady_rate(loop.numbers, loop.live_bytes)
     # What other loops add between this one's steps shows here too.
@@ -46,7 +50,7 @@ def _memory(evidence: Evidence, loop: LoopSteps) -> Finding | None:
     )
     identity = evidence.recording.last(Identity)
     if left_bytes < DOUBTFUL_BYTES_PER_STEP:
-        if loop.records[-1].input_shapes > evidence.timeline.steps / 4:
+        if _shapes_vary(evidence, loop):
             finding.is_note = True
             finding.fix = (
                 "The inputs keep changing shape, so torch may be caching a kernel for each."
@@ -72,16 +76,17 @@ def _time(evidence: Evidence, loop: LoopSteps) -> Finding | None:
         and evidence.is_by_design(climb)
         for climb in (*evidence.climbs, *evidence.swells)
     )
+    is_natural = has_cache or _shapes_vary(evidence, loop)
     return Finding(
         "unexplained_growth",
         None,
         "Steps get steadily slower, for no reason that the probes know.",
         f"from {before} to {after} per step over {loop.steps} steps",
-        "Nothing, if each step must read a cache that grows."
-        if has_cache
+        "Nothing, if the inputs get longer or each step must read a cache that grows."
+        if is_natural
         else "Look for work that is redone over the whole history at each step.",
         time_per_step_s=last_s - first_s,
-        is_note=has_cache,
+        is_note=is_natural,
         share=1 - first_s / last_s,
     )
 

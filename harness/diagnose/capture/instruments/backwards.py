@@ -48,7 +48,7 @@ class BackwardPasses(Instrument):
         if is_large and self._traces < _MOST_TRACES and self.kit.tracer.is_available:
             self._traces += 1
             self._line_counter, self._traced_line = nodes_created(), user_line(frame)
-            self.kit.tracer.on_every_line.append(self._on_line)
+            self.kit.tracer.on_every_line.add(self._on_line)
             self.needs_next_step = True
         if is_large or self._anomaly_passes or self._passes >= 1.25 * self._recorded_passes:
             self._record()
@@ -75,7 +75,7 @@ class BackwardPasses(Instrument):
     def _end_trace(self) -> None:
         if self.needs_next_step:
             self.needs_next_step = False
-            self.kit.tracer.on_every_line.remove(self._on_line)
+            self.kit.tracer.on_every_line.discard(self._on_line)
             for line, nodes in self._nodes_by_line.most_common(1):
                 if line and nodes:
                     self.kit.record(BusiestLine(self.kit.place(line)))

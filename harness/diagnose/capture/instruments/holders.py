@@ -1,15 +1,16 @@
 """Takes a census now and then, and records what each path holds. Has what grows traced."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from types import FrameType
 
 from pitfalls.diagnose.capture.census import (
     Inventory,
     Key,
     Tally,
+    loader_scopes,
     scopes_on,
     take_census,
-    worker_scopes,
 )
 from pitfalls.diagnose.capture.errors import tolerating
 from pitfalls.diagnose.capture.graphs import nodes_of, numbers_of
@@ -31,6 +32,7 @@ _LARGE_RISE_BYTES = 512 * 1024
 _LARGE_RISE_BYTES_PER_STEP = 16 * 1024
 _SMALL_RISE_BYTES_PER_STEP = 1024
 _URGENT_CENSUSES = 4
+_FOLLOW_FACTOR = 4
 _SURE_STEPS = (2, 3)
 _MOST_SURE_CENSUSES = 12
 _MOST_CHAIN_VALUES = 8
@@ -63,7 +65,7 @@ class Holders(Instrument):
         self._last_census: dict[Loop, int] = {}
         self._highest: tuple[int, int] | None = None
         self._has_more_descriptors = False
-        self._urgent_left = self._sure_censuses = 0
+        self._urgent_left = self._sure_censuses = self._follow_until_step = 0
 
     def __exit__(self, *_: object) -> None:
         self._stores.close()
@@ -72,6 +74,8 @@ class Holders(Instrument):
         self._stores.on_script_end()
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
+        if not self._last_census.keys() <= set(self.kit.finder.loops.values()):
+            self._start_over()
         self._stores.on_step(loop)
         if budget := self._budget_if_due(loop):
             self._last_census[loop] = loop.steps
@@ -81,6 +85,14 @@ class Holders(Instrument):
             with budget.spending():
                 self._look(loop, frame)
         self.needs_next_step = self._stores.is_looking_closely
+
+    def _start_over(self) -> None:
+        """What grew in a loop that was only a part of a step says nothing."""
+        self._tracks = {key: _Track(track.holding) for key, track in self._tracks.items()}
+        self._last_census.clear()
+        self._urgent_left = self._follow_until_step = 0
+        self._stores.close()
+        self._stores = Stores(self.kit)
 
     def _levels(self) -> tuple[int, int]:
         vitals = self.kit.vitals
@@ -101,6 +113,9 @@ class Holders(Instrument):
             spacing = last // 16 if schedule.allows(schedule.urgent_censuses) else last // 3
             if since >= spacing:
                 return schedule.urgent_censuses
+        # Only looks long after the last rise can tell a full buffer from a slow leak.
+        if self.kit.steps <= self._follow_until_step and since >= last // 5:
+            return schedule.urgent_censuses
         if loop.kind == "fetch":  # a loader starts many workers, and each would pay anew
             return None
         if loop.steps in _SURE_STEPS and self._sure_censuses < _MOST_SURE_CENSUSES:
@@ -111,8 +126,10 @@ class Holders(Instrument):
 
     def _look(self, loop: Loop, frame: FrameType) -> None:
         kit = self.kit
-        roots = kit.worker_roots
-        inventory = take_census(worker_scopes(roots) if roots else scopes_on(frame))
+        loaders = loader_scopes(list(kit.fetchers))
+        # A forked worker still has its parent's frames, which are none of its business.
+        scopes = (loaders, scopes_on(None)) if loop.kind == "fetch" else (scopes_on(frame), loaders)
+        inventory = take_census(chain(*scopes))
         kit.hook_paths = inventory.hook_paths
         kit.on_parameters(inventory.parameters)
         kit.on_accelerator = any(
@@ -223,6 +240,7 @@ class Holders(Instrument):
         ) and now.bound != "capped"
         if is_costly:
             self._urgent_left = _URGENT_CENSUSES
+            self._follow_until_step = _FOLLOW_FACTOR * self.kit.steps
         is_notable = (
             now.item in ("tensor", "array", "RemovableHandle")
             or rate_bytes >= _SMALL_RISE_BYTES_PER_STEP

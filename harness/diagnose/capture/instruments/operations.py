@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from sys import getprofile, setprofile
-from threading import get_ident
+from threading import get_ident, main_thread
 from time import perf_counter
 from types import FrameType
 from typing import Any, Literal
@@ -17,11 +17,11 @@ from typing import Any, Literal
 import torch
 
 from pitfalls.diagnose.capture.kit import Instrument, Kit
-from pitfalls.diagnose.capture.patches import patch
+from pitfalls.diagnose.capture.patches import Undo, patch
 from pitfalls.diagnose.capture.places import Line, is_user_file, user_line
 from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
 from pitfalls.diagnose.capture.steps import Loop
-from pitfalls.diagnose.capture.tracer import hiding
+from pitfalls.diagnose.capture.tracer import DEPTH_CHECK_EVERY, hiding, is_deep
 from pitfalls.probes.internals import OperatorLog, hide_from_compiler
 from pitfalls.probes.memory import accelerator_live_bytes
 from pitfalls.store.recording import Operation, Sample
@@ -78,37 +78,35 @@ class _Total:
 class _Sampling:
     """One step's worth. It ends early in a very long step, or if the script needs the tools."""
 
-    def __init__(self, kit: Kit, loop: Loop, may_log: bool) -> None:
-        self.loop, self.thread = loop, get_ident()
+    def __init__(self, kit: Kit, loop: Loop, logs: bool) -> None:
+        self.loop, self.thread, self.has_reads = loop, get_ident(), False
         self.events_left = _MOST_EVENTS
         self.totals: defaultdict[_Key, _Total] = defaultdict(_Total)
         self._kit = kit
         self._lines: list[Line | None] = []
-        self._call: tuple[Any, _Key, float, int | None] | None = None
-        self._is_on = True
+        self._call: tuple[str, _Key, float, int | None] | None = None
         self._function = self._on_profile
+        self._unhide: Undo = lambda: None
+        # In any other thread, a log that is still on when the thread ends prints a warning.
+        self._log = OperatorLog() if logs and self.thread == main_thread().ident else None
+
+    def start(self) -> None:
+        """Apart from `__init__`, so that `stop` can be reached even if a signal raises here."""
         self._unhide = patch(sys, "getprofile", hiding(self._function))
-        self._log = OperatorLog.start() if may_log and kit.tracer.is_available else None
-        self.has_reads = self._log is not None
-        if self._log:
-            kit.tracer.on_every_line.append(self._on_line)
+        if self._log and self._kit.tracer.is_available and self._log.start():
+            self.has_reads = True
+            self._kit.tracer.on_every_line.add(self._on_line)
         setprofile(self._function)
 
     def stop(self) -> None:
-        if get_ident() != self.thread:
-            self.events_left = 0  # only its own thread can, at its next event
+        self.events_left = 0  # another thread's profile function takes itself off when it sees it
+        self._unhide()
+        self._kit.tracer.on_every_line.discard(self._on_line)
         if getprofile() is self._function:
             setprofile(None)
-        if not self._is_on:
-            return
-        self._unhide()
-        if self._on_line in self._kit.tracer.on_every_line:
-            self._kit.tracer.on_every_line.remove(self._on_line)
-        if get_ident() == self.thread:
-            self._is_on = False
-            log, self._log = self._log, None
+        if self._log and get_ident() == self.thread:
             with self._kit.schedule.samples.spending():
-                for kind, mark, time_s in reads_in(log.stop() if log else ()):
+                for kind, mark, time_s in reads_in(self._log.stop()):
                     if line := self._lines[mark]:
                         self.totals[kind, line, False].calls += 1
                         self.totals[kind, line, False].time_s += time_s
@@ -122,7 +120,7 @@ class _Sampling:
 
     def _on_profile(self, frame: FrameType, event: str, function: Any) -> None:
         self.events_left -= 1
-        if self.events_left <= 0 or not self._is_on:
+        if self.events_left <= 0 or (self.events_left % (2 * DEPTH_CHECK_EVERY) == 0 and is_deep()):
             self._kit.guard(self.stop)
         elif event == "c_call":
             if function.__name__ in _WATCHED_CALLS:
@@ -183,9 +181,10 @@ class Operations(Instrument):
         self._take()
 
     def _take(self) -> _Sampling | None:
-        sampling, self._sampling, self.needs_next_step = self._sampling, None, False
+        sampling = self._sampling
         if sampling:
             sampling.stop()
+        self._sampling, self.needs_next_step = None, False
         return sampling
 
     def before_step_ends(self, loop: Loop) -> None:
@@ -208,7 +207,7 @@ class Operations(Instrument):
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         kit, taken = self.kit, self._samples[loop]
         is_due = loop.steps >= self._next_step.get(loop, _FIRST_SAMPLED_STEP)
-        if not is_due or loop.kind == "fetch" or getprofile() is not None:
+        if not is_due or loop.kind == "fetch" or getprofile() is not None or is_deep():
             return
         is_sure = taken < _SURE_SAMPLES and self._samples.total() < _MOST_SURE_SAMPLES
         is_spare = taken < _SAMPLES_WITHOUT_GROWTH and kit.schedule.allows(kit.schedule.samples)
@@ -218,3 +217,4 @@ class Operations(Instrument):
             may_log = (is_sure or is_spare) and not self._script_profiles
             self._sampling = _Sampling(kit, loop, may_log)
             self.needs_next_step = True
+            self._sampling.start()

@@ -40,18 +40,21 @@ def _bits_of(gradient: Any) -> Any:
         return None
     if not address:
         return None
-    return np.frombuffer(
-        (ctypes.c_char * gradient.nbytes).from_address(address), f"i{gradient.itemsize}"
-    )
+    memory = memoryview((ctypes.c_char * gradient.nbytes).from_address(address))
+    return np.frombuffer(memory, f"i{gradient.itemsize}")
 
 
 def _share(parameters: Iterable[Any], most_values: int | None) -> float:
-    subnormal = total = 0
-    for gradient in (tensor_field(parameter, "grad") for parameter in parameters):
-        if (bits := _bits_of(gradient)) is not None:
-            bits = bits[:: len(bits) // most_values | 1] if most_values else bits
-            subnormal, total = subnormal + subnormals_in(bits, gradient.dtype), total + len(bits)
-    return subnormal / max(1, total)
+    gradients = [tensor_field(parameter, "grad") for parameter in parameters]  # kept while read
+    arrays = [(x.dtype, bits) for x in gradients if (bits := _bits_of(x)) is not None]
+    if most_values:
+        samples = [(dtype, bits[:: len(bits) // most_values | 1]) for dtype, bits in arrays]
+        arrays = [
+            (dtype, np.concatenate([bits for own, bits in samples if own is dtype]))
+            for dtype in {dtype for dtype, _ in samples}
+        ]
+    subnormal = sum(subnormals_in(bits, dtype) for dtype, bits in arrays)
+    return subnormal / max(1, sum(len(bits) for _, bits in arrays))
 
 
 class SubnormalGradients(Instrument):
@@ -76,8 +79,8 @@ class SubnormalGradients(Instrument):
     def after_optimizer(self, optimizer: Any) -> None:
         schedule = self.kit.schedule
         groups = attributes_of(optimizer).get("param_groups")
-        if type(groups) is list and schedule.allows(schedule.steps):
-            with schedule.steps.spending():
+        if type(groups) is list and schedule.allows(schedule.gradients):
+            with schedule.gradients.spending():
                 lists = (group.get("params") for group in groups if type(group) is dict)
                 self._look([x for found in lists if type(found) is list for x in found])
 
@@ -107,12 +110,12 @@ class SubnormalGradients(Instrument):
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         listeners = self.kit.tracer.on_look
         if self._origins:
-            listeners.remove(self._origins.on_look)
+            listeners.discard(self._origins.on_look)
             self._origins = None
         wants_line = self._peak and self._peak.share >= _SHARE_WORTH_A_COUNT and not self._loss_line
         if wants_line and self._traced_steps < _MOST_TRACED_STEPS:
             self._traced_steps += 1
             self._origins = Origins(self.kit.nesting)
-            listeners.append(self._origins.on_look)
+            listeners.add(self._origins.on_look)
             self.kit.tracer.refresh()
         self.needs_next_step = self._origins is not None
