@@ -27,7 +27,7 @@ lint: $(VENV)/.installed-dev ## Run ruff and strict mypy, and check the layers a
 	@rm -rf build/typing && mkdir -p build/typing/pitfalls
 	@cd build/typing/pitfalls && ln -s ../../../harness/* ../../../cases ../../../conf .
 	$(BIN)/mypy -p pitfalls
-	cd build/typing && $(abspath $(BIN))/lint-imports --no-cache --no-logo --config ../../pyproject.toml
+	cd build/typing && $(abspath $(BIN))/lint-imports --no-cache --no-logo ../../pyproject.toml
 	$(BIN)/python -m pitfalls.reference.docs --check
 
 calibrate: $(VENV)/.installed-dev ## Measure the harness itself, or a part: make calibrate only=leaks

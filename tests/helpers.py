@@ -1,6 +1,7 @@
 """Ways to run the product, and to make up results for the code that reads them."""
 
 import csv
+import json
 import subprocess
 import sys
 import textwrap
@@ -48,6 +49,19 @@ SPEC = {
 def pitfalls(*arguments, cwd=None, **options):
     command = [*PITFALLS, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300, **options)
+
+
+def diagnose(folder, *arguments, **options):
+    """The finished command, and its JSON."""
+    done = pitfalls("diagnose", "--json", folder / "report.json", *arguments, cwd=folder, **options)
+    report = json.loads((folder / "report.json").read_text())
+    assert report["probe_error"] is None
+    return done, report
+
+
+def script(folder, text, name="train.py"):
+    (folder / name).write_text(text)
+    return name
 
 
 def run_in_process(workers, out, overrides):

@@ -1,17 +1,19 @@
+"""What `diagnose` says of scripts, and its command line."""
+
 import json
-import multiprocessing
+import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
-import torch
-from helpers import PITFALLS, ROOT, pitfalls, wait_until
+from helpers import PITFALLS, ROOT, diagnose, pitfalls, script, wait_until
+from recordings import watched_in_fork
 
-from pitfalls.diagnose import host
-from pitfalls.diagnose.ancestry import Ancestry, node_numbers
-
+RECORDING_1 = ROOT / "tests" / "data" / "recording_1"
 SCRIPTS = ROOT / "tests" / "scripts"
 FAULTY = sorted(path for path in SCRIPTS.glob("*.py") if not path.name.startswith("healthy"))
 LEAKY_LOOP = """
@@ -25,39 +27,8 @@ for step in range(1000):
 
 
 @pytest.fixture
-def diagnose(tmp_path):
-    def run(*arguments):
-        done = pitfalls("diagnose", "--json", tmp_path / "report.json", *arguments, cwd=tmp_path)
-        report = json.loads((tmp_path / "report.json").read_text())
-        assert report["probe_error"] is None
-        return done, report
-
-    return run
-
-
-@pytest.fixture
 def watch(tmp_path):
-    """The same probes without the command, in a fork that spares each test torch's import."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "torchvision"])
-
-    def run(*arguments):
-        snapshot = tmp_path / "snapshot.json"
-        process = context.Process(
-            target=host.main, args=([str(snapshot), "0", "script", *map(str, arguments)],)
-        )
-        process.start()
-        process.join()
-        report = json.loads(snapshot.read_text())
-        assert (report["script"], report["probe_error"]) == ("finished", None)
-        return report
-
-    return run
-
-
-def script(folder, text, name="train.py"):
-    (folder / name).write_text(text)
-    return name
+    return lambda *arguments: watched_in_fork(tmp_path / "out", *arguments)
 
 
 @pytest.mark.parametrize("path", FAULTY, ids=lambda path: path.stem)
@@ -68,25 +39,29 @@ def test_names_each_planted_fault_and_nothing_else(path, watch):
         for number, line in enumerate(lines, 1)
         if (mark := re.search(r"# <(\w+)(?: (\S+))?$", line))
     }
-    report = watch(path)
-    assert {(x["kind"], x["line"], x["holder"]) for x in report["findings"]} == expected
+    findings = watch(path).findings
+    assert {(x.kind, x.place and x.place.line, x.holder) for x in findings} == expected
     made = {number for number, line in enumerate(lines, 1) if line.endswith("# made")}
-    assert made <= {finding["made_at_line"] for finding in report["findings"]}
+    assert made <= {finding.made_at.line for finding in findings if finding.made_at}
 
 
 @pytest.mark.parametrize("path", sorted(SCRIPTS.glob("healthy*.py")), ids=lambda path: path.stem)
-def test_is_silent_on_healthy_code_and_changes_no_output(path, diagnose):
+def test_is_silent_on_healthy_code_and_changes_no_output(path, tmp_path):
     arguments = [path, "--steps", "2", "--", "-m"]
-    done, report = diagnose(*arguments)
+    done, report = diagnose(tmp_path, *arguments)
     assert (done.returncode, report["verdict"], report["findings"]) == (0, "no_findings", [])
     plain = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True)
     assert done.stdout == plain.stdout
+    assert "Not watched" not in done.stderr and "host_sync" not in done.stderr
 
 
 def test_a_buffer_still_levels_off_when_a_slow_machine_allows_few_looks(watch, tmp_path):
-    no_budget = "import torch, pitfalls.diagnose.watcher as w; w.CALM_SHARE = w._ALLOWANCE_S = 0\n"
+    no_budget = """
+from pitfalls.diagnose.capture.schedule import Schedule
+Schedule.allows = lambda *_: False
+"""
     name = script(tmp_path, no_budget + (SCRIPTS / "healthy_buffers.py").read_text())
-    assert watch(tmp_path / name)["findings"] == []
+    assert watch(tmp_path / name).findings == []
 
 
 # The case, its steps, and each finding: the kind, a part of the line to change, and the holder.
@@ -111,10 +86,10 @@ CATALOGUE = [
     ("slice_pins_storage", 20, [("pinned_storage", "features.append", "features[*]")]),
     ("loader_cycle_cache", 60, [("growing_container", "run.steps(batches)", "batches[*][*]")]),
     ("hook_per_step", 20, [("hook_pileup", "register_forward_hook", "model[1]._forward_hooks")]),
-    ("cat_in_loop", 30, [("quadratic_copy", "torch.cat", "embeddings")]),
+    ("cat_in_loop", 120, [("quadratic_copy", "torch.cat", "embeddings")]),
     ("anomaly_mode_on", 12, [("anomaly_mode", "set_detect_anomaly", None)]),
     ("gc_every_step", 6, [("gc_per_step", "gc.collect()", None)]),
-    ("reference_cycle", 400, [("unexplained_growth", None, None)]),
+    ("reference_cycle", 400, [("reference_cycle", "self.get = self.noisy", "batch")]),
 ]
 each_catalogue_case = pytest.mark.parametrize(
     ("case", "steps", "expected"), CATALOGUE, ids=[row[0] for row in CATALOGUE]
@@ -123,31 +98,29 @@ each_catalogue_case = pytest.mark.parametrize(
 
 @each_catalogue_case
 def test_names_the_fault_of_a_buggy_variant(case, steps, expected, watch):
-    report = watch(ROOT / "tests" / "plain_run.py", case, "buggy", steps)
-    assert len(report["findings"]) == sum(not kind.startswith("note") for kind, _, _ in expected)
+    said = watch(ROOT / "tests" / "plain_run.py", case, "buggy", steps)
+    assert len(said.findings) == sum(not kind.startswith("note") for kind, _, _ in expected)
     for kind, code, holder in expected:
-        group = report["notes" if kind.startswith("note") else "findings"]
-        found = [x for x in group if (x["kind"], x["holder"]) == (kind.split()[-1], holder)]
-        assert any(code is None or code in x["code"] for x in found), group
+        group = said.notes if kind.startswith("note") else said.findings
+        found = [x for x in group if (x.kind, x.holder) == (kind.split()[-1], holder)]
+        assert any(code in x.place.code for x in found), group
 
 
 @each_catalogue_case
 def test_finds_nothing_in_a_fixed_variant(case, steps, expected, watch):
-    report = watch(ROOT / "tests" / "plain_run.py", case, "fixed", max(steps, 12))
-    collects_on_purpose = ["growing_container"] if case == "cat_in_loop" else []
-    assert [finding["kind"] for finding in report["findings"]] == collects_on_purpose
-    assert report["steps"] >= 10
+    said = watch(ROOT / "tests" / "plain_run.py", case, "fixed", max(steps, 12))
+    assert (said.verdict, said.findings) == ("no_findings", [])
 
 
-def test_findings_exit_1_and_leave_stdout_to_the_script(diagnose):
-    done, report = diagnose(SCRIPTS / "evaluation.py")
+def test_findings_exit_1_and_leave_stdout_to_the_script(tmp_path):
+    done, report = diagnose(tmp_path, SCRIPTS / "evaluation.py")
     assert (done.returncode, done.stdout, report["verdict"]) == (1, "", "findings")
     assert "Store.arrays[*]" in done.stderr and "pitfalls show" in done.stderr
 
 
-def test_steps_stops_a_module_and_few_steps_are_not_called_healthy(diagnose, tmp_path):
+def test_steps_stops_a_module_and_few_steps_are_not_called_healthy(tmp_path):
     script(tmp_path, LEAKY_LOOP.replace("kept.append", "").format("pass"), "job.py")
-    done, report = diagnose("--steps", "5", "-m", "job")
+    done, report = diagnose(tmp_path, "--steps", "5", "-m", "job")
     assert (done.returncode, report["script"], report["steps"]) == (0, "stopped", 5)
     assert report["verdict"] == "could_not_tell" and "could not tell" in done.stderr
 
@@ -158,14 +131,15 @@ def test_steps_stops_a_module_and_few_steps_are_not_called_healthy(diagnose, tmp
         ("raise ValueError('own error')", "failed", "ValueError: own error"),
         ("torch.empty(2**50)", "failed", "allocate"),
         ("sys.exit(7)", "failed", "The script failed"),
+        ("os._exit(7)", "failed", "in 31 steps"),
         ("os.kill(os.getpid(), 9)", "killed", "signal 9"),
     ],
 )
-def test_reports_what_it_saw_before_the_script_ended(ending, outcome, message, diagnose, tmp_path):
-    done, report = diagnose(script(tmp_path, LEAKY_LOOP.format(ending)))
+def test_reports_what_it_saw_before_the_script_ended(ending, outcome, message, tmp_path):
+    done, report = diagnose(tmp_path, script(tmp_path, LEAKY_LOOP.format(ending)))
     assert (done.returncode, report["script"]) == (3, outcome)
     assert [(x["kind"], x["line"]) for x in report["findings"]] == [("retained_graph", 5)]
-    assert message in done.stderr and "host.py" not in done.stderr
+    assert message in done.stderr and "capture" not in done.stderr
 
 
 def test_an_interrupt_still_gives_the_report(tmp_path):
@@ -185,7 +159,7 @@ def test_an_interrupt_still_gives_the_report(tmp_path):
     assert "KeyboardInterrupt" in errors and "retained_graph" in errors
 
 
-def test_a_very_deep_graph_is_freed_without_a_crash(diagnose, tmp_path):
+def test_a_very_deep_graph_is_freed_without_a_crash(tmp_path):
     text = """
 import torch
 layer, total = torch.nn.Linear(1, 1), torch.zeros(1)
@@ -196,16 +170,68 @@ for step in range(40):
 del total
 print("freed")
 """
-    done, report = diagnose(script(tmp_path, text))
+    done, report = diagnose(tmp_path, script(tmp_path, text))
     assert (done.stdout, report["script"]) == ("freed\n", "finished")
     assert [finding["holder"] for finding in report["findings"]] == ["total"]
 
 
-def test_ancestry_tells_a_descendant_from_a_sibling():
-    weight = torch.ones(1, requires_grad=True)
-    earlier = weight * 2
-    assert Ancestry().descends_from([(earlier + 1).exp()], node_numbers([earlier]))
-    assert not Ancestry().descends_from([(weight + 1).exp()], node_numbers([earlier]))
+def test_a_kept_recording_is_judged_again_without_the_script_or_torch(tmp_path):
+    name = script(tmp_path, LEAKY_LOOP.format("os._exit(0)"))
+    done, report = diagnose(tmp_path, "--out", "kept", name)
+    assert (done.returncode, report["script"]) == (1, "finished")
+    (tmp_path / name).unlink()
+    script(tmp_path, "raise SystemExit('torch was imported')", "torch.py")
+    again = pitfalls("report", "kept", "--json", "again.json", cwd=tmp_path)
+    assert (again.returncode, again.stdout.strip()) == (0, done.stderr.strip())
+    for path in ("again.json", "kept/report.json"):
+        assert json.loads((tmp_path / path).read_text()) == report
+
+
+def test_a_recording_of_format_1_opens_even_with_half_a_last_line(tmp_path):
+    shutil.copytree(RECORDING_1, tmp_path / "kept")
+    for path in (tmp_path / "kept/processes").iterdir():
+        path.write_bytes(path.read_bytes() + b'["Step",{"loop":1,"nu')
+    assert pitfalls("report", "kept", cwd=tmp_path).returncode == 0
+    findings = json.loads((tmp_path / "kept/report.json").read_text())["findings"]
+    assert {finding["line"] for finding in findings} == {11, 19, 20, 25, 26, 28}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format_version":1', '"format_version":9', "newer format version 9"),
+        ('"number":2,', '"number":"two",', "is damaged: number"),
+        ('["Step"', '<"Step"', "is damaged"),
+    ],
+)
+def test_a_damaged_or_newer_recording_is_refused(old, new, message, tmp_path):
+    shutil.copytree(RECORDING_1, tmp_path / "kept")
+    (path,) = (tmp_path / "kept/processes").iterdir()
+    path.write_text(path.read_text().replace(old, new, 1))
+    done = pitfalls("report", "kept", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and message in done.stderr
+
+
+def test_json_goes_through_a_link_a_pipe_and_redirected_output(tmp_path):
+    name = script(tmp_path, "print('ran')")
+    (tmp_path / "link").symlink_to("target.json")
+    pitfalls("diagnose", "--json", "link", name, cwd=tmp_path)
+    report = (tmp_path / "target.json").read_text()
+    assert (tmp_path / "link").is_symlink() and json.loads(report)["script"] == "finished"
+
+    os.mkfifo(tmp_path / "pipe")
+    received = []
+    reader = threading.Thread(target=lambda: received.append((tmp_path / "pipe").read_text()))
+    reader.daemon = True
+    reader.start()
+    pitfalls("diagnose", "--json", "pipe", name, cwd=tmp_path)
+    reader.join(60)
+    assert (tmp_path / "pipe").is_fifo() and received == [report]
+
+    with (tmp_path / "log").open("w") as log:
+        command = [*PITFALLS, "diagnose", "--json", "/dev/stdout", name]
+        subprocess.run(command, cwd=tmp_path, stdout=log, stderr=subprocess.DEVNULL, check=True)
+    assert (tmp_path / "log").read_text() == f"ran\n{report}"
 
 
 @pytest.mark.parametrize(
@@ -216,9 +242,18 @@ def test_ancestry_tells_a_descendant_from_a_sibling():
         ["-m", "no_such_module"],
         ["--steps", "0", "x.py"],
         ["--json", "no/where.json", "x.py"],
+        ["--json", "job", "job"],
+        ["--json", "link.json", "job"],
+        ["--json", "X.PY", "x.py"],
+        ["--out", "x.py", "x.py"],
+        ["--out", "run", "x.py"],
+        ["sh", "-c", "echo ran"],
     ],
 )
 def test_bad_usage(arguments, tmp_path):
-    script(tmp_path, "print('ran')", "x.py")
+    (tmp_path / "run").mkdir()
+    for name in ("x.py", "job", "run/run.json"):
+        script(tmp_path, "print('ran')", name)
+    (tmp_path / "link.json").symlink_to("job")
     done = pitfalls("diagnose", *arguments, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)

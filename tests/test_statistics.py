@@ -46,6 +46,22 @@ def test_the_slope_ignores_an_outlier(slope, count, position):
     assert series.robust_slope(values) == pytest.approx(slope)
 
 
+@given(st.integers(1, 10**6), st.integers(12, 300), st.integers(0, 10**9))
+def test_a_steady_rate_is_read_back(rate, count, offset):
+    steps = np.arange(count, dtype=float)
+    assert series.steady_rate(steps, offset + rate * steps) == pytest.approx(rate, rel=0.2)
+    assert not series.levels_off(steps, offset + rate * steps)
+
+
+@given(st.integers(60, 300), st.floats(0.1, 0.6))
+def test_a_shift_a_plateau_and_a_sawtooth_are_no_steady_growth(count, position):
+    steps, turn = np.arange(count, dtype=float), int(position * count)
+    for values in (steps > turn, np.minimum(steps, turn), steps % turn):
+        assert series.steady_rate(steps, 1e6 * values) == 0
+    assert series.levels_off(steps, np.minimum(steps, turn))
+    assert series.sawtooth(steps, steps % turn) == (1, list(range(turn, count, turn)))
+
+
 @pytest.mark.parametrize(
     ("text", "size_bytes"),
     [("2GB", 2 * 10**9), ("2g", 2**31), ("2GiB", 2**31), ("512MiB", 2**29), ("1.5 gib", 3 * 2**29)],

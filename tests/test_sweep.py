@@ -9,7 +9,7 @@ import sys
 
 import psutil
 import pytest
-from helpers import PITFALLS, ROOT, SPEC, pitfalls, read_csv, wait_until, write_case
+from helpers import PITFALLS, ROOT, SPEC, pitfalls, read_csv, script, wait_until, write_case
 
 from pitfalls.cli import main
 from pitfalls.errors import UsageError
@@ -192,6 +192,10 @@ def test_a_wheel_has_all_that_it_needs(tmp_path):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
+    assert not any((site / "pitfalls" / name).exists() for name in ("calibration", "reference"))
+    script(work, "import torch\nfor _ in range(12): torch.ones(1, requires_grad=True).backward()")
+    installed("diagnose", "--json", "report.json", "train.py")
+    assert json.loads((work / "report.json").read_text())["steps"] == 12
     printed_command = installed("new", "mine").splitlines()[-1].split()
     installed(
         *printed_command[1:], "case=mine,loss_sum_tensor", "scale=smoke", "repeats=2", "out=out"

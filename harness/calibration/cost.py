@@ -1,14 +1,22 @@
 """What the harness itself costs."""
 
+import shutil
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
 from pitfalls.analysis import stats
-from pitfalls.calibration.accuracy import PROCESSES, TIMERS, percent_change
+from pitfalls.calibration.accuracy import percent_change
 from pitfalls.calibration.common import SUBJECTS, Check, TimedRun, timed_python, timed_run
 from pitfalls.store.schema import Trial
 from pitfalls.units import format_quantity
+
+_DIAGNOSE_PAIRS = 12
+_HEALTHY_SCRIPTS = {
+    "plain": "a healthy training loop",
+    "replay": "that loop beside a full replay buffer of 500,000 items",
+    "predictions": "a loop that collects predictions",
+}
 
 
 def _own_code_s(trial: Trial) -> float:
@@ -62,20 +70,20 @@ def scaling(scratch: Path) -> Iterator[Check]:
 
 
 def diagnose(scratch: Path) -> Iterator[Check]:
-    plain, watched = [], []
-    for _ in range(PROCESSES):
-        plain.append(timed_python(*TIMERS, "loop"))
-        watched.append(timed_python("-m", "pitfalls", "diagnose", *TIMERS, "loop"))
-    step_s = statistics.fmean(float(text.split()[0]) for text, _ in plain)
-    slowdown = stats.ratio(
-        *([float(text.split()[1]) for text, _ in runs] for runs in (watched, plain))
-    )
-    assert slowdown is not None
-    what = (
-        f"Slowdown of a healthy loop under `diagnose`, 200 steps of {format_quantity(step_s, 's')}"
-    )
-    yield Check(what, percent_change(slowdown), "10%", slowdown.within(at_most=1.1) is True)
-    walls_s = [statistics.median(wall_s for _, wall_s in runs) for runs in (plain, watched)]
-    yield Check(
-        "That whole process, without and with `diagnose`", "{:.1f} s and {:.1f} s".format(*walls_s)
-    )
+    # Where it lies, it would count as our own code, whose variables no census reads.
+    script = shutil.copy(Path(__file__).parent / "subjects" / "healthy_script.py", scratch)
+    for subject, label in _HEALTHY_SCRIPTS.items():
+        plain, watched = [], []
+        for _ in range(_DIAGNOSE_PAIRS):
+            plain.append(timed_python(script, subject))
+            watched.append(timed_python("-m", "pitfalls", "diagnose", script, subject))
+        step = format_quantity(statistics.fmean(float(text.split()[0]) for text, _ in plain), "s")
+        slowdown = stats.ratio(
+            *([float(text.split()[1]) for text, _ in runs] for runs in (watched, plain))
+        )
+        assert slowdown is not None
+        what = f"Slowdown under `diagnose` of {label}, 200 steps of {step}"
+        yield Check(what, percent_change(slowdown), "5%", slowdown.within(at_most=1.05) is True)
+        walls_s = [statistics.median(wall_s for _, wall_s in runs) for runs in (plain, watched)]
+        what = "That whole command, without and with `diagnose`"
+        yield Check(what, "{:.1f} s and {:.1f} s".format(*walls_s))

@@ -25,8 +25,8 @@ def main():
     for _ in range(30):
         features = encoder.encode(torch.randn(64, 64))
         Store.arrays.append(features.numpy())  # <growing_container Store.arrays[*]
-        scores.append(features[:, :64].clone())
-        torch.cat(scores).mean()  # <quadratic_copy
+        scores.append(features.repeat(8, 1))
+        torch.cat(scores)  # <quadratic_copy
 
 
 main()

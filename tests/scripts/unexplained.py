@@ -1,12 +1,15 @@
-"""A leak that is no tensor."""
+"""A large leak that only a library holds, beside a small one that has a name."""
+
+import logging
 
 import torch
 
 model = torch.nn.Linear(8, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-frames = []
+logging.frames, scores = [], []
 for _ in range(40):
     model(torch.randn(4, 8)).sum().backward()
     optimizer.step()
-    frames.append(bytearray(500_000))
+    logging.frames.append(bytearray(2_000_000))
+    scores.append(torch.ones(20_000))  # <growing_container scores[*]
 # <unexplained_growth

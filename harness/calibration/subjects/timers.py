@@ -60,23 +60,6 @@ def paired_ratio() -> float:
     return statistics.median(ratios)
 
 
-def loop_against_reference() -> float:
-    """A training loop's time over that of plain matrix products, which no probe touches."""
-    matrix = torch.randn(384, 384)
-    long_step = make_step(width=256, batch_size=1024)
-    loop_s = reference_s = 0.0
-    for _ in range(200):
-        started_s = time.perf_counter()
-        long_step()
-        middle_s = time.perf_counter()
-        for _ in range(3):
-            torch.mm(matrix, matrix)
-        loop_s += middle_s - started_s
-        reference_s += time.perf_counter() - middle_s
-    print(loop_s / 200)
-    return loop_s / reference_s
-
-
 def main(method: str) -> None:
     if method == "pyperf":
         import pyperf
@@ -91,7 +74,7 @@ def main(method: str) -> None:
     elif method == "bare":
         print(bare_s(STEPS))
     else:
-        print({"paired": paired_ratio, "loop": loop_against_reference}[method]())
+        print(paired_ratio())
 
 
 if __name__ == "__main__":

@@ -1,0 +1,314 @@
+"""The step finder, the census and the tracer, each by itself, and the session's undoing."""
+
+import gc
+import io
+import os
+import sys
+import weakref
+from collections import deque, namedtuple
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from pitfalls.diagnose.capture import collector
+from pitfalls.diagnose.capture.census import Scope, take_census
+from pitfalls.diagnose.capture.frames import generator_variables, variables_of
+from pitfalls.diagnose.capture.graphs import GraphWalker, nodes_of, numbers_of
+from pitfalls.diagnose.capture.instruments.cycles import bytes_in_cycle
+from pitfalls.diagnose.capture.instruments.holders import Holders
+from pitfalls.diagnose.capture.links import links_of
+from pitfalls.diagnose.capture.session import Session, Settings
+from pitfalls.diagnose.capture.steps import StepFinder
+from pitfalls.diagnose.capture.tracer import LOOKS_PER_LINE, Tracer
+from pitfalls.probes.autograd_nodes import nodes_created
+from pitfalls.probes.internals import can_read_saved_tensors
+from pitfalls.store.diagnosis_folder import DiagnosisFolder
+from pitfalls.store.recording import Fault, RecordingWriter, Step
+
+untraced = pytest.mark.skipif(sys.gettrace() is not None, reason="another tool is tracing")
+
+
+class Script:
+    """Tells a step finder what the session would."""
+
+    def __init__(self):
+        self.finder = StepFinder(GraphWalker(), lambda loop: None)
+        self.weight = torch.ones(1, requires_grad=True)
+
+    def forward(self, value=1, module=None):
+        before = nodes_created()
+        loop = self.finder.before_forward(sys._getframe(1), module)
+        output = self.weight * value
+        if loop:
+            self.finder.after_forward(loop, range(before, nodes_created()), is_training=True)
+        return output
+
+    def backward(self, loss):
+        self.finder.after_backward(sys._getframe(1), lambda: nodes_of([loss]))
+
+    def step(self, optimizer=None):
+        self.finder.after_optimizer(sys._getframe(1), optimizer)
+
+    def loops(self):
+        return [(loop.kind, loop.steps) for loop in self.finder.loops.values()]
+
+
+def test_accumulation_and_a_second_optimizer_are_parts_of_one_step():
+    script = Script()
+    for _ in range(5):
+        for _ in range(4):
+            script.backward(script.forward())
+        script.step("generator")
+        script.backward(script.forward())
+        script.step("critic")
+    assert script.loops() == [("training", 5)]
+
+
+def test_a_backward_ends_a_step_where_no_optimizer_follows():
+    script = Script()
+    for _ in range(3):
+        script.backward(script.forward())
+        script.step()
+    for _ in range(7):
+        script.backward(script.forward())
+    assert script.loops() == [("training", 3), ("training", 7)]
+
+
+def test_an_unrolling_is_no_loop_and_an_evaluation_with_graphs_is_one():
+    script = Script()
+    for _ in range(3):
+        state = 1
+        for _ in range(20):
+            state = script.forward(state)
+        script.backward(state)
+        script.step()
+        for _ in range(6):
+            script.forward(script.forward(module="encoder"), module="head")
+    assert script.loops() == [("training", 3), ("forward", 18)]
+
+
+@untraced
+def test_a_tree_is_one_step():
+    script = Script()
+
+    def encode(depth):
+        return script.forward(encode(depth - 1) + encode(depth - 1) if depth else 1)
+
+    for _ in range(6):
+        encode(3)
+    assert script.loops() == [("forward", 6)]
+
+
+def census(**variables):
+    tallies = take_census([Scope("main", variables, variables)]).tallies
+    return {path: tally for (_, path), tally in tallies.items()}
+
+
+def test_the_census_gives_paths_through_all_sorts_of_owners():
+    class Slotted:
+        __slots__ = ("value",)
+
+    def closure():
+        return hidden
+
+    def batches(cache):
+        yield cache
+
+    slotted, module, hidden = Slotted(), torch.nn.Sequential(torch.nn.Linear(1, 1)), torch.ones(1)
+    slotted.value, module[0].last = torch.ones(1), torch.ones(1)
+    pair = namedtuple("Pair", "state reward")(torch.ones(1), 1.0)
+    found = census(
+        log={"val": [slotted], "train": {"step_1": np.ones(1)}},
+        model=module,
+        replay=deque([pair], maxlen=4),
+        closure=closure,
+        stream=batches(torch.ones(1)),
+    )
+    assert {path for path, tally in found.items() if tally.item in ("tensor", "array")} == {
+        "log['val'][*].value",
+        "log['train'][*]",
+        "model[0].last",
+        "replay[*].state",
+        "closure.<closure>.hidden",
+        "stream.cache",
+    }
+    assert found["replay[*].state"].newest.bound == "capped"
+
+
+@pytest.mark.parametrize(
+    ("make", "item_bytes"),
+    [
+        (lambda: torch.ones(1000), 4000),
+        (lambda: torch.ones(100, 10)[0], 4000),
+        (lambda: np.ones(1000)[:1], 8000),
+        (lambda: os.urandom(4000), 4000),
+        (lambda: io.BytesIO(os.urandom(4000)), 4000),
+        (lambda: Image.new("RGB", (100, 100)), 40_000),
+        (lambda: torch.rand(500).tolist(), 500 * 40),
+    ],
+)
+def test_the_census_weighs_a_sampled_container(make, item_bytes):
+    tallies = census(kept=[make() for _ in range(200)]).values()
+    assert sum(x.size_bytes for x in tallies) == pytest.approx(200 * item_bytes, rel=0.05)
+
+
+def test_what_many_items_share_is_weighed_once():
+    data, table = torch.ones(1000, 100), {"weights": torch.ones(100_000)}
+    rows = [row for _ in range(100) for row in torch.ones(20, 100)]
+    found = census(views=list(data), records=[[table] for _ in range(500)], rows=rows)
+    assert found["views[*]"].size_bytes == data.nbytes
+    assert found["records[*][*]['weights']"].size_bytes == 400_000
+    assert found["rows[*]"].size_bytes == pytest.approx(2000 * 400)
+
+
+def test_the_census_counts_open_files_and_shared_tensors():
+    with open(os.devnull) as opened:
+        with open(os.devnull) as closed:
+            shared = [torch.ones(1).share_memory_(), torch.ones(1)]
+        found = census(files=[opened, closed], labels=shared)
+        assert (found["files[*]"].descriptors, found["labels[*]"].descriptors) == (1, 1)
+
+
+@given(st.integers(2, 5000), st.floats(0, 1), st.sampled_from([None, 0.0]))
+def test_a_preallocated_list_has_as_many_entries_as_were_filled(length, share, filler):
+    filled = int(length * share * 0.9) if filler is None else int(max(0, length - 2) * share * 0.9)
+    slots = [object() for _ in range(filled)] + [filler] * (length - filled)
+    assert sum(link.weight for link in links_of(slots)) == pytest.approx(filled)
+
+
+@given(st.sampled_from([list, tuple, deque, set, dict.fromkeys]), st.integers(0, 5000))
+def test_a_sample_stands_for_its_whole_container(kind, length):
+    links = links_of(kind(range(length)))
+    assert len(links) <= 32
+    assert sum(link.weight for link in links) == pytest.approx(length)
+
+
+def test_reading_variables_keeps_nothing_alive_and_changes_no_snapshot():
+    def closure():
+        return shared
+
+    snapshot = locals()
+    shared, scratch = 3, torch.ones(1)
+    alive = weakref.ref(scratch)
+    assert variables_of(sys._getframe())["shared"] == closure()
+    assert variables_of(sys._getframe())["scratch"] is scratch
+    del scratch
+    assert alive() is None and "scratch" not in snapshot
+    generator = (shared for item in [closure])
+    next(generator)
+    assert generator_variables(generator)["item"] is closure
+
+
+def test_a_walk_tells_a_descendant_from_a_sibling():
+    weight = torch.ones(1, requires_grad=True)
+    earlier = weight * 2
+    wanted = numbers_of(nodes_of([earlier]))
+    assert GraphWalker().reaches(nodes_of([(earlier + 1).exp()]), wanted, min(wanted))
+    assert not GraphWalker().reaches(nodes_of([(weight + 1).exp()]), wanted, min(wanted))
+
+
+@pytest.mark.skipif(not can_read_saved_tensors(), reason="this torch hides saved tensors")
+def test_a_walk_weighs_what_a_graph_saved_until_a_backward_frees_it():
+    weight, first = torch.nn.Parameter(torch.ones(100_000)), nodes_created()
+    loss = (weight + 1).exp().sum()
+    arguments = nodes_of([loss]), range(first, nodes_created()), ()
+    assert GraphWalker().size_bytes(*arguments) == pytest.approx(weight.nbytes, rel=0.01)
+    loss.backward()
+    assert GraphWalker().size_bytes(*arguments) < 4000
+
+
+def test_a_cycle_is_weighed_and_a_tree_is_none():
+    batch = {"pixels": np.ones(10_000)}
+    assert bytes_in_cycle(batch) is None
+    batch["views"] = [batch]
+    assert bytes_in_cycle(batch) == pytest.approx(80_000, rel=0.01)
+
+
+@pytest.fixture
+def tracer():
+    made = Tracer(lambda work, *arguments: work(*arguments))
+    made.most_events = 10_000
+    yield made
+    made.stop()
+
+
+@untraced
+def test_the_tracer_blames_the_line_that_ran_and_passes_over_hot_ones(tracer):
+    items, sizes = [], []
+
+    def work():
+        for _ in range(100):
+            pass
+        items.append(1)
+        return 0
+
+    tracer.on_look.add(lambda look: sizes.append((look.ran, len(items))))
+    tracer.resume(None)
+    work()
+    tracer.stop()
+    blamed = next(line for line, size in sizes if size)
+    assert blamed == (__file__, work.__code__.co_firstlineno + 3)
+    assert len(sizes) < 3 * LOOKS_PER_LINE
+
+
+@untraced
+def test_the_tracer_hides_and_never_displaces_another(tracer):
+    def theirs(*_):
+        return None
+
+    tracer.on_look.add(lambda look: None)
+    tracer.resume(sys._getframe())
+    assert tracer.is_tracing and sys.gettrace() is None
+    sys.settrace(theirs)
+    try:
+        tracer.pause()
+        tracer.resume(sys._getframe())
+        assert sys.gettrace() is theirs and sys._getframe().f_trace is None
+    finally:
+        sys.settrace(None)
+
+
+def attachable():
+    optim = sys.modules["torch.optim.optimizer"]
+    owners = (
+        *(sys, gc, torch, torch.Tensor, torch.nn.Module, torch.autograd, torch.optim.Optimizer),
+        *(torch.autograd.profiler, torch.autograd.profiler_legacy, torch.autograd.detect_anomaly),
+        *(torch.autograd.set_detect_anomaly, torch.utils.hooks.RemovableHandle),
+        torch.utils.data.dataloader._DatasetKind,
+    )
+    functions = [{name: x for name, x in vars(owner).items() if callable(x)} for owner in owners]
+    tools = sys.gettrace(), sys.getprofile(), torch.autograd._profiler_enabled(), gc.isenabled()
+    return functions, tools, dict(optim._global_optimizer_post_hooks)
+
+
+def watched_steps(folder, steps):
+    store = DiagnosisFolder(folder)
+    model, kept = torch.nn.Linear(8, 512), []
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    before = attachable()
+    with store.claimed():
+        undo = collector.attach()
+        with Session(Settings(str(folder), str(folder)), RecordingWriter(str(folder))):
+            for _ in range(steps):
+                kept.append(model(torch.ones(64, 8)))
+                kept[-1].sum().backward()
+                optimizer.step()
+        undo()
+    assert attachable() == before
+    return store.load()[1][0]
+
+
+@pytest.mark.parametrize("steps", [3, 4, 12])
+def test_every_attachment_is_undone_even_in_the_middle_of_a_sample(steps, tmp_path):
+    recording = watched_steps(tmp_path, steps)
+    assert (recording.last(Step).number, recording.of(Fault)) == (steps, [])
+
+
+def test_a_fault_of_ours_ends_the_watch_and_not_the_script(tmp_path, monkeypatch):
+    monkeypatch.setattr(Holders, "_levels", None)
+    (fault,) = watched_steps(tmp_path, 12).of(Fault)
+    assert fault.message.startswith("TypeError") and "holders.py" in fault.message

@@ -1,0 +1,114 @@
+"""The real command: it changes nothing in a script, and it sees all of the script's processes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, diagnose, script
+
+HARM = ROOT / "tests" / "scripts" / "harm"
+PRELUDE = """
+import multiprocessing, os, subprocess, sys, threading, torch
+from torch.utils.data import DataLoader, Dataset
+
+def train(rank=0, leaks=True, steps=24):
+    model, kept = torch.nn.Linear(8, 512), []
+    for _ in range(steps):
+        output = model(torch.ones(64, 8))
+        output.sum().backward()
+        if leaks:
+            kept.append(output.detach())
+"""
+LEAK_LINE = 11
+
+
+@pytest.mark.parametrize("name", ["operators", "compiled", "tools", "interrupts", "objects"])
+def test_a_script_does_the_same_when_it_is_watched(name, tmp_path):
+    arguments = [HARM / f"{name}.py", "--steps", "2", "--", "-m"]
+    plain = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    assert plain.returncode == (5 if name == "objects" else 0), plain.stderr
+    done, report = diagnose(tmp_path, *arguments)
+    assert (done.stdout, report["script_exit_code"]) == (plain.stdout, plain.returncode)
+    assert "retained_graph" in done.stderr or "growing_container" in done.stderr  # it did look
+    assert "observer.cpp" not in done.stderr  # torch's complaint about a profiler left on
+
+
+def test_the_installations_own_sitecustomize_still_runs(tmp_path):
+    script(tmp_path, "print('customized')", "sitecustomize.py")
+    name = script(tmp_path, "import sys; print(sys.modules['sitecustomize'].__file__)")
+    done, _ = diagnose(tmp_path, name, env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    assert done.stdout.splitlines()[-2:] == ["customized", str(tmp_path / "sitecustomize.py")]
+
+
+def named(report):
+    return {(x["line"], x["holder"], x["process"]) for x in report["findings"]}
+
+
+def test_it_names_the_one_spawned_rank_that_leaks(tmp_path):
+    text = """
+def rank_one_leaks(rank):
+    train(leaks=rank == 1)
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(rank_one_leaks, nprocs=2)
+"""
+    _, report = diagnose(tmp_path, script(tmp_path, PRELUDE + text))
+    assert named(report) == {(LEAK_LINE, "kept[*]", "rank 1")}
+    assert [x["name"] for x in report["processes"]] == ["rank 0", "rank 1"]
+
+
+def test_torchrun_is_watched_and_stopped_by_steps(tmp_path):
+    name = script(tmp_path, PRELUDE + "train(leaks=os.environ['RANK'] == '0', steps=10**6)")
+    launcher = ["torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    done, report = diagnose(tmp_path, "--steps", "20", *launcher, name)
+    assert (done.returncode, report["script"], report["steps"]) == (1, "stopped", 20)
+    assert (named(report), report["not_watched"]) == ({(LEAK_LINE, "kept[*]", "rank 0")}, [])
+
+
+def test_loader_workers_are_watched_however_they_start(tmp_path):
+    text = """
+class Clips(Dataset):
+    def __init__(self, method):
+        self.method, self.fork, self.spawn, self.forkserver = method, [], [], []
+    def __len__(self):
+        return 80
+    def __getitem__(self, index):
+        if self.method == "fork":
+            self.fork.append(torch.ones(50_000))
+        elif self.method == "spawn":
+            self.spawn.append(torch.ones(50_000))
+        else:
+            self.forkserver.append(torch.ones(50_000))
+        return index
+if __name__ == "__main__":
+    for method in ("fork", "spawn", "forkserver"):
+        loader = DataLoader(Clips(method), 4, num_workers=1, multiprocessing_context=method)
+        print(len(list(loader)))
+"""
+    done, report = diagnose(tmp_path, script(tmp_path, PRELUDE + text))
+    assert (done.stdout, report["not_watched"]) == ("20\n" * 3, [])
+    assert named(report) == {
+        (line, f"dataset.{method}[*]", "DataLoader worker 0")
+        for line, method in ((20, "fork"), (22, "spawn"), (24, "forkserver"))
+    }
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists what a process has loaded")
+def test_a_process_out_of_reach_is_never_called_healthy(tmp_path):
+    text = """
+train(leaks="child" in sys.argv)
+if "child" not in sys.argv:
+    subprocess.run([sys.executable, "-I", __file__, "child"], check=True)
+"""
+    done, report = diagnose(tmp_path, script(tmp_path, PRELUDE + text))
+    assert (done.returncode, report["verdict"]) == (0, "could_not_tell")
+    assert "Not watched:" in done.stderr and "-I train.py child" in done.stderr
+
+
+def test_steps_ends_a_script_that_waits_for_its_stopped_thread(tmp_path):
+    text = """
+threading.Thread(target=train, kwargs={"steps": 10**6}).start()
+threading.Event().wait()
+"""
+    _, report = diagnose(tmp_path, "--steps", "20", script(tmp_path, PRELUDE + text))
+    assert (report["script"], named(report)) == ("stopped", {(LEAK_LINE, "kept[*]", None)})
