@@ -21,6 +21,7 @@ from pitfalls.diagnose.capture.graphs import GraphWalker, nodes_of, numbers_of
 from pitfalls.diagnose.capture.instruments.cycles import bytes_in_cycle
 from pitfalls.diagnose.capture.instruments.holders import Holders
 from pitfalls.diagnose.capture.links import links_of
+from pitfalls.diagnose.capture.reads import names_by_line
 from pitfalls.diagnose.capture.session import Session, Settings
 from pitfalls.diagnose.capture.steps import StepFinder
 from pitfalls.diagnose.capture.tracer import LOOKS_PER_LINE, Tracer
@@ -228,6 +229,21 @@ def test_a_cycle_is_weighed_and_a_tree_is_none():
     assert bytes_in_cycle(batch) == pytest.approx(80_000, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("line", "is_read"),
+    [
+        ("torch.cat(kept)", True),
+        ("sum(map(len, kept))", True),
+        ("save(self.kept, path)", True),
+        ("print(len(kept))", False),
+        ("print(len(self.state.kept))", False),
+        ("self.kept.append(output)", False),
+    ],
+)
+def test_what_counts_as_reading_a_holder(line, is_read):
+    assert ("kept" in names_by_line(compile(line, "", "exec"), only_reads=True)[1]) is is_read
+
+
 @pytest.fixture
 def tracer():
     made = Tracer(lambda work, *arguments: work(*arguments))
@@ -309,6 +325,6 @@ def test_every_attachment_is_undone_even_in_the_middle_of_a_sample(steps, tmp_pa
 
 
 def test_a_fault_of_ours_ends_the_watch_and_not_the_script(tmp_path, monkeypatch):
-    monkeypatch.setattr(Holders, "_levels", None)
+    monkeypatch.setattr(Holders, "_look", None)
     (fault,) = watched_steps(tmp_path, 12).of(Fault)
     assert fault.message.startswith("TypeError") and "holders.py" in fault.message

@@ -58,16 +58,18 @@ def sawtooth(steps: Series, values: Series) -> Sawtooth:
     return Sawtooth(rise, [int(index) + 1 for index in np.flatnonzero(changes < -3 * rise)])
 
 
-def levels_off(steps: Series, values: Series) -> bool:
-    """Whether a series that has risen has come to rest, or is slowing towards it."""
+def levels_off(steps: Series, values: Series, usual_wait: float = 1) -> bool:
+    """Whether a series that has risen has come to rest, or is slowing towards it.
+
+    `usual_wait` is the steps from one rise to the next, which sparse points do not show.
+    """
     rises = np.flatnonzero(np.diff(values) > 0) + 1
     if len(rises) < 2:
         return True
     first, last = rises[0], rises[-1]
-    rest, longest_wait = steps[-1] - steps[last], np.diff(steps[rises]).max()
-    if rest > longest_wait and rest >= max(
-        3, min(2 * longest_wait, (steps[-1] - steps[first]) / 4)
-    ):
+    wait = max(usual_wait, (steps[rises[1:] - 1] - steps[rises[:-1]]).max())
+    rest, length = steps[-1] - steps[last], steps[-1] - steps[first]
+    if rest > wait and rest >= max(3, length / 20, min(2 * wait, length / 4)):
         return True
     span = slice(first, last + 1)
     middle = np.interp((steps[first] + steps[last]) / 2, steps[span], values[span])

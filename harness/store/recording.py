@@ -34,7 +34,7 @@ class Header:
 
 @dataclass(frozen=True)
 class Identity:
-    """Written at the first step, by when a rank or a worker knows what it is."""
+    """Written at the first step, by when a rank or a worker knows what it is, and on a change."""
 
     parent_pid: int
     name: str | None = None
@@ -106,6 +106,8 @@ class Census:
     resident_bytes: int | None = None
     changed: list[Holding] = field(default_factory=list)
     gone: list[tuple[str, str]] = field(default_factory=list)
+    nodes: int | None = None
+    """Autograd nodes made so far."""
 
 
 @dataclass(frozen=True)

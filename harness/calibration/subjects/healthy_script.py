@@ -87,4 +87,4 @@ def main(subject: str) -> None:
 if __name__ == "__main__":
     outputs: list[torch.Tensor] = []
     main(sys.argv[1])
-    print(sum(map(len, outputs)))
+    print(len(torch.cat(outputs)) if outputs else 0)

@@ -29,11 +29,16 @@ from pitfalls.diagnose.capture.places import is_standard_file, is_torch_file, is
 from pitfalls.diagnose.capture.sizes import Size, is_array, is_tensor, size_of_item, tensor_field
 from pitfalls.store.recording import Bound
 
-MOST_OBJECTS_PER_SCOPE = 20_000
+QUICK_OBJECTS = 3_000
+THOROUGH_OBJECTS = 30_000
+_LEAST_OBJECTS_PER_SCOPE = 50
 MOST_GRAPHS_KEPT = 64
 _NESTED_SAMPLE_SIZE = 6
 _LARGE_VALUE_BYTES = 1024
 _CONSTANTS = frozenset(map(id, (type(None), bool, torch.dtype, torch.device, range)))
+# Thousands of modules, which would take longer to rule out than a census takes.
+_LARGE_LIBRARIES = ("torch.", "sympy.", "numpy.", "scipy.", "pandas.", "triton.", "mpmath.")
+_STRING = id(str)
 _NUMBERS = frozenset(map(id, (int, float)))
 
 Key = tuple[str, str]
@@ -131,7 +136,8 @@ _user_modules: dict[str, bool] = {}
 def _module_scopes() -> Iterator[Scope]:
     modules = sys.modules.copy()
     for name in modules.keys() - _user_modules.keys():
-        _user_modules[name] = is_users_module(modules[name])
+        is_known = type(name) is not str or name.startswith(_LARGE_LIBRARIES)
+        _user_modules[name] = not is_known and is_users_module(modules[name])
     for name in sorted(itertools.compress(_user_modules, _user_modules.values())):
         if name in modules and modules[name] is not modules.get("__main__"):
             yield Scope("", sys.modules, {name: modules[name]})
@@ -172,7 +178,8 @@ def loader_scopes(fetchers: Iterable[Any]) -> Iterator[Scope]:
         yield Scope("DataLoader", weakref.ref(fetcher), dict.copy(attributes_of(fetcher)))
 
 
-def take_census(scopes: Iterable[Scope]) -> Inventory:
+def take_census(scopes: Iterable[Scope], most_objects: int = THOROUGH_OBJECTS) -> Inventory:
+    """Nearest objects first. Each scope may use half of what those before it have left."""
     inventory = Inventory()
     # Holds each object, or a temporary's id could come up again.
     met: dict[int, Hop] = {}
@@ -183,10 +190,10 @@ def take_census(scopes: Iterable[Scope]) -> Inventory:
             if type(name) is str and name[:2] != "__"
         ]
         queue = deque(_hops(None, roots, met))
-        for _ in range(MOST_OBJECTS_PER_SCOPE):
+        for _ in range(max(_LEAST_OBJECTS_PER_SCOPE, most_objects // 2)):
             if not queue:
                 break
-            hop = queue.popleft()
+            hop, most_objects = queue.popleft(), most_objects - 1
             if links := _visit(hop, scope, inventory):
                 queue.extend(_hops(hop, links, met))
     return inventory
@@ -200,6 +207,8 @@ def _hops(owner: Hop | None, links: list[Link], met: dict[int, Hop]) -> Iterator
         kind_id = id(type(link.child))
         is_item = in_container or link.label == ANY_ITEM
         if kind_id in _CONSTANTS or (kind_id in _NUMBERS and not is_item):
+            continue
+        if kind_id == _STRING and not is_item and len(link.child) < _LARGE_VALUE_BYTES:
             continue
         sample = (owner and owner.sample) or (id(link.child) if link.weight > 1 else None)
         hop = Hop(owner, link, _extend(path, link.label), weight * link.weight, bound, sample)

@@ -14,8 +14,9 @@ from pitfalls.diagnose.capture.places import Line
 from pitfalls.diagnose.capture.schedule import Schedule
 from pitfalls.diagnose.capture.steps import Loop, StepFinder
 from pitfalls.diagnose.capture.tracer import Guard, Tracer
+from pitfalls.diagnose.capture.vitals import Vitals
 from pitfalls.probes.memory import LiveMemory
-from pitfalls.store.recording import LoopDropped, Place, Record, Step
+from pitfalls.store.recording import LoopDropped, Place, Record
 
 
 class Kit:
@@ -27,7 +28,6 @@ class Kit:
         memory: LiveMemory,
         start_folder: str,
     ) -> None:
-        self.memory = memory
         self.record = record
         self.guard = guard
         self.nesting = nesting
@@ -38,8 +38,7 @@ class Kit:
         self.steps = 0
         """Of all loops together, those that were later dropped included."""
         self.loop: Loop | None = None
-        self.vitals = Step(0, 0)
-        """The step recorded last."""
+        self.vitals = Vitals(memory)
         self.fetchers: WeakSet[Any] = WeakSet()
         """What reads the data set, for each loader that is running in this process."""
         self.hook_paths: dict[int, str] = {}

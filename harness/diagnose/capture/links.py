@@ -27,6 +27,7 @@ ANY_ITEM = "[*]"
 SAMPLE_SIZE = 32
 # Reading an item writes to its page, which a forked worker would then copy.
 MOST_COPIED_ITEMS = 2048
+_MOST_INDEXED_IN_DEQUE = 20_000
 _MOST_NAMED_KEYS = 16
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _SEQUENCES = (list, tuple, deque)
@@ -107,6 +108,8 @@ def _spread(length: int, sample_size: int) -> Iterable[int]:
 def _sequence_links(owner: Any, base: Any, sample_size: int) -> Iterator[Link]:
     length, item_at = base.__len__(owner), base.__getitem__
     indices = list(_spread(length, sample_size))
+    if base is deque and length > _MOST_INDEXED_IN_DEQUE:  # its middle is reached link by link
+        indices = [*range(sample_size // 2), *range(length - sample_size // 2, length)]
     if base is list and length > 1:
         sample = [item_at(owner, index) for index in indices]
         # A list made as `[None] * n` has only as many entries as have been filled in.

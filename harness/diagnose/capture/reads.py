@@ -3,8 +3,11 @@
 import dis
 from collections import defaultdict
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_FILLERS = ("PRECALL", "PUSH_NULL", "EXTENDED_ARG")
 _ADDING = frozenset({"append", "appendleft", "extend", "add", "insert", "update", "write", "put"})
 
 
@@ -16,19 +19,16 @@ def _as_tuple(argument: object) -> tuple[object, ...]:
 @lru_cache(maxsize=256)
 def names_by_line(code: CodeType, *, only_reads: bool) -> defaultdict[int | None, set[str]]:
     """With `only_reads`, adding to a container or asking for its length does not count."""
-    loads = [
-        (instruction.positions.lineno if instruction.positions else None, name, instruction.opname)
-        for instruction in dis.get_instructions(code)
-        if "LOAD_" in instruction.opname and instruction.opname != "LOAD_CONST"
-        for name in _as_tuple(instruction.argval)
-        if type(name) is str
-    ]
+    instructions = [x for x in dis.get_instructions(code) if x.opname not in _FILLERS]
     found: defaultdict[int | None, set[str]] = defaultdict(set)
     start = 0  # of the current chain of attributes, as in `self.history.items`
-    for index, (line, name, opname) in enumerate(loads):
-        start = start if opname in ("LOAD_ATTR", "LOAD_METHOD") else index
-        is_counted = start > 0 and loads[start - 1][1] == "len"
-        is_added_to = any(x in _ADDING for _, x, _ in loads[index + 1 : index + 2])
+    for index, (load, following) in enumerate(pairwise(instructions)):
+        start = start if load.opname in _ATTRIBUTE_LOADS else index
+        if "LOAD_" not in load.opname or load.opname == "LOAD_CONST" or not load.positions:
+            continue
+        is_only_argument = following.opname == "CALL" and following.arg == 1
+        is_counted = is_only_argument and instructions[start - 1].argval == "len"
+        is_added_to = following.opname in _ATTRIBUTE_LOADS and following.argval in _ADDING
         if not (only_reads and (is_counted or is_added_to)):
-            found[line].add(name)
+            found[load.positions.lineno].update(x for x in _as_tuple(load.argval) if type(x) is str)
     return found

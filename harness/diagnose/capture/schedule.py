@@ -26,12 +26,12 @@ class Budget:
 
 class Schedule:
     def __init__(self) -> None:
-        self.steps = Budget(0.05, 0.01)
-        self.gradients = Budget(0.02, 0.005)
-        self.calm_censuses = Budget(0.03, 0.005)
-        self.urgent_censuses = Budget(0.6, 0.1)
+        self.steps = Budget(0.025, 0.004)
+        self.gradients = Budget(0.01, 0.002)
+        self.calm_censuses = Budget(0.02, 0.003)
+        self.urgent_censuses = Budget(0.3, 0.03)
         """Once something is piling up."""
-        self.samples = Budget(0.02, 0.005)
+        self.samples = Budget(0.01, 0.003)
         self._first_step_s: float | None = None
 
     def elapsed_s(self) -> float:

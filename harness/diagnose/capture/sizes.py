@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pitfalls.diagnose.capture.errors import tolerating
+from pitfalls.diagnose.capture.errors import raise_if_scripts, tolerating
 from pitfalls.diagnose.capture.kinds import CONTAINERS, VALUES, Kind, attributes_of, kind_of
 from pitfalls.probes.internals import tensors_sharing
 
 _Tensor: Any = torch._C.TensorBase
+_TENSOR_FIELDS = dict(vars(_Tensor))
 _Array: Any = np.ndarray
-_SIZED = (*VALUES, *CONTAINERS)
+_SIZED = frozenset((*VALUES, *CONTAINERS))
 _ALIGNMENT_BYTES = 16
 _ONE_BYTE_MODES = ("1", "L", "P")
 
@@ -40,9 +41,11 @@ def is_array(value: Any) -> bool:
 
 def tensor_field(tensor: Any, name: str) -> Any:
     """Past any property of a subclass. Call it inside `without_torch_function`."""
-    with tolerating(RuntimeError):  # such as the graph of a view that was changed in place
-        return vars(_Tensor)[name].__get__(tensor)
-    return None
+    try:
+        return _TENSOR_FIELDS[name].__get__(tensor)
+    except RuntimeError as error:  # such as the graph of a view that was changed in place
+        raise_if_scripts(error)
+        return None
 
 
 def size_of_item(value: Any, kind: Kind) -> Size:

@@ -1,7 +1,5 @@
 """Turns one process's events into steps, and hands both to the instruments."""
 
-import gc
-import os
 import sys
 from contextlib import ExitStack
 from functools import cache
@@ -12,7 +10,6 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
-from pitfalls.diagnose.capture.errors import tolerating
 from pitfalls.diagnose.capture.graphs import nodes_of
 from pitfalls.diagnose.capture.identity import identify
 from pitfalls.diagnose.capture.instruments.backwards import BackwardPasses
@@ -29,7 +26,6 @@ from pitfalls.diagnose.capture.places import is_torch_file, stack
 from pitfalls.diagnose.capture.steps import MOST_ACCUMULATED, Loop
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.probes.compiles import graphs_compiled
-from pitfalls.probes.memory import accelerator_live_bytes
 from pitfalls.store.recording import LoopFound, Step, Unseen
 
 # Operations is last, since it starts a sample of the step to come.
@@ -39,7 +35,6 @@ INSTRUMENTS = (
 )
 _ALWAYS_RECORDED_STEPS = 16
 _LONGEST_GAP_SHARE = 0.03
-_SLOW_READS_EVERY = 4
 _UNTHINNED_STEPS = 10_000
 _MOST_SHAPES = 4096
 _TRACERS = ("_dynamo/convert_frame.py", "fx/_symbolic_trace.py", "jit/_trace.py")
@@ -68,8 +63,9 @@ class Watch:
         self._recorded: dict[Loop, int] = {}
         self._unseen: set[str] = set()
         self._input_shapes: set[int] = set()
+        self._live_source: str | None = None
         self._step_started_s = 0.0
-        self._looks = self._nodes_before = self._readings = 0
+        self._looks = self._nodes_before = 0
 
     def close(self) -> None:
         self._exits.close()
@@ -155,13 +151,14 @@ class Watch:
         for instrument in self.instruments:
             instrument.before_step_ends(loop)
         with kit.schedule.steps.spending():
-            if not self._recorded:
-                kit.record(identify(frame, self.kit.memory.live_source))
+            step = kit.vitals.read(loop.number, loop.steps, time_s, len(self._input_shapes))
+            if self._live_source != kit.vitals.live_source:
+                self._live_source = kit.vitals.live_source
+                kit.record(identify(frame, self._live_source))
             if loop not in self._recorded:
                 kit.record(LoopFound(loop.number, loop.kind, kit.place_or_none(loop.line)))
             self._recorded[loop] = loop.steps
-            kit.vitals = self._read_vitals(loop, time_s)
-            kit.record(kit.vitals)
+            kit.record(step)
             if "torch._dynamo.utils" in sys.modules and graphs_compiled():
                 self.note_unseen("compiled")
         kit.tracer.most_events = kit.schedule.most_trace_events()
@@ -170,17 +167,3 @@ class Watch:
         if kit.tracer.on_look and kit.tracer.is_displaced:
             self.note_unseen("lines")
         forget_kinds()
-
-    def _read_vitals(self, loop: Loop, time_s: float | None) -> Step:
-        memory, last = self.kit.memory, self.kit.vitals
-        live_bytes, blocks, descriptors = last.live_bytes, last.python_blocks, last.descriptors
-        self._readings += 1
-        with tolerating(OSError):  # the script may have run out of descriptors
-            live_bytes = memory.live_bytes() + accelerator_live_bytes()
-            if loop.steps <= 2 * _ALWAYS_RECORDED_STEPS or self._readings % _SLOW_READS_EVERY == 0:
-                # The resident size has Python's small objects in it already.
-                blocks = sys.getallocatedblocks() if memory.live_source != "rss" else None
-                descriptors = len(os.listdir("/dev/fd"))
-        collected = sum(generation["collected"] for generation in gc.get_stats())
-        figures = time_s, live_bytes, blocks, descriptors, collected, len(self._input_shapes)
-        return Step(loop.number, loop.steps, *figures)

@@ -8,7 +8,6 @@ from pitfalls.store.recording import Operation, Place, Sample
 from pitfalls.units import format_quantity
 
 COSTLY_SHARE = 0.05
-_LEAST_SAMPLES = 2
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
@@ -20,7 +19,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         for operation in (x for sample in samples for x in sample.operations if x.kind != "join"):
             by_line.setdefault((operation.place, operation.kind), []).append(operation)
         for (place, kind), seen in by_line.items():
-            if len(seen) < max(_LEAST_SAMPLES, len(samples)):
+            if len(seen) < len(samples):
                 continue
             reads, waited_s = min(x.calls for x in seen), min(x.time_s for x in seen)
             on_cpu, share = not samples[-1].on_accelerator, loop.share_of_step(waited_s)
@@ -34,7 +33,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                 "mask_sync" if kind == "masked" else "item_sync",
                 "The result's shape depends on the data, so the host waits for an accelerator."
                 if kind == "masked"
-                else "Every step reads a tensor's value, which waits for an accelerator.",
+                else "Each sampled step reads a tensor's value, which waits for an accelerator.",
                 f"{reads:,} per step; {wait}",
                 "Keep the shape fixed, with torch.where."
                 if kind == "masked"
@@ -42,7 +41,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                 place,
                 time_per_step_s=None if on_cpu else waited_s,
                 count=reads,
-                is_note=on_cpu or share < COSTLY_SHARE,
+                is_note=on_cpu or len(samples) < 2 or share < COSTLY_SHARE,
                 is_free_here=on_cpu,
                 share=0.0 if on_cpu else min(1.0, share),
             )

@@ -145,7 +145,8 @@ class Climb:
         span = slice(start, held[-1] + 1)
         highest = np.maximum.accumulate(self.levels[span])
         highest = np.minimum(highest, self.levels[self.rises[-1]])
-        return levels_off(self.timeline.steps_in(self.loop)[span], highest)
+        usual_wait = self.steps / (self.entries_added or len(self.rises) - 1)
+        return levels_off(self.timeline.steps_in(self.loop)[span], highest, usual_wait)
 
     @cached_property
     def outlasts_training(self) -> bool:

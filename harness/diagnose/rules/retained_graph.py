@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from pitfalls.analysis.series import Series
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence, share_of, size, until
 from pitfalls.diagnose.rules.piles import LEAST_RISES, Climb, Key, Track, fullest
@@ -23,6 +24,21 @@ def _graph_bytes(unheld_per_step: float, holdings: Iterable[Holding | None]) -> 
     return max(0.0, unheld_per_step)
 
 
+def _later_bytes(evidence: Evidence, links: list[int], graph_bytes: float) -> float:
+    """A chain is only walked early on. Its links may get far longer after that."""
+    timeline = evidence.timeline
+    steps = timeline.steps_in(*timeline.loops.values())
+    nodes = np.array([look.census.nodes or 0 for look in timeline.looks], np.float64)
+
+    def rate(values: Series, first: int, last: int) -> float:
+        return float((values[last] - values[first]) / max(1, steps[last] - steps[first]))
+
+    early_nodes = rate(nodes, links[0] - 1, links[-1])
+    scale = rate(nodes, links[-1], -1) / early_nodes if early_nodes else 0
+    later_bytes = rate(evidence.unheld_bytes, links[-1], -1)
+    return min(later_bytes, _WALK_SLACK * scale * graph_bytes) if scale > _WALK_SLACK else 0.0
+
+
 def _chained(evidence: Evidence, key: Key, track: Track) -> Finding | None:
     timeline = evidence.timeline
     links = [n for n, holding in enumerate(track) if n and holding and holding.extends_graph]
@@ -35,6 +51,7 @@ def _chained(evidence: Evidence, key: Key, track: Track) -> Finding | None:
     )
     graph_bytes, holding = _graph_bytes(unheld, track), fullest(track)
     loop = timeline.loops[timeline.looks[links[-1]].vitals.loop]
+    graph_bytes = max(graph_bytes, _later_bytes(evidence, links, graph_bytes))
     evidence.explained.append((loop, graph_bytes, True))
     is_scalar = holding.visible_bytes <= 8 * holding.count
     stored = evidence.stored(key)

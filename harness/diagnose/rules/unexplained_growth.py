@@ -57,7 +57,7 @@ def _memory(evidence: Evidence, loop: LoopSteps) -> Finding | None:
             )
         elif identity and identity.live_source == "rss":
             finding.is_note = True
-            finding.fix = "Only the resident size can be read here, and that grows by itself too."
+            finding.fix = "Only the resident size could be read, and that grows by itself too."
     return finding
 
 

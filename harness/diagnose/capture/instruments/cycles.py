@@ -17,8 +17,9 @@ from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.diagnose.capture.tracer import Look
 from pitfalls.store.recording import Cycle
 
-_RISE_WORTH_A_TRACE_BYTES = 32 * 1024
-_RISES_IN_A_ROW = 5
+_RISE_WORTH_A_TRACE_BYTES = 64 * 1024
+_WARM_UP_STEPS = 4
+_RISES_IN_A_ROW = 4
 _TRACED_STEPS = 3
 _MOST_OBJECTS = 400
 _MOST_CHECKS = 3_000
@@ -64,9 +65,9 @@ class Cycles(Instrument):
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         kit = self.kit
-        before, self._live_bytes = self._live_bytes, kit.vitals.live_bytes or 0
+        before, self._live_bytes = self._live_bytes, kit.vitals.last.live_bytes or 0
         has_risen = self._live_bytes - before >= _RISE_WORTH_A_TRACE_BYTES
-        self._rises = self._rises + 1 if has_risen else 0
+        self._rises = self._rises + 1 if has_risen and loop.steps > _WARM_UP_STEPS else 0
         if self._steps_left:
             self._steps_left -= 1
             if not self._steps_left:

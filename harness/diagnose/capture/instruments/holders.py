@@ -17,24 +17,18 @@ from pitfalls.diagnose.capture.graphs import nodes_of, numbers_of
 from pitfalls.diagnose.capture.kinds import kind_of
 from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.links import ANY_ITEM
-from pitfalls.diagnose.capture.schedule import Budget
+from pitfalls.diagnose.capture.pace import CensusPace
 from pitfalls.diagnose.capture.sizes import size_of_item, tensor_field
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.diagnose.capture.stores import Stores, Suspect
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.probes.memory import resident_and_peak_bytes
-from pitfalls.store.recording import PYTHON_BLOCK_BYTES, Census, Holding
+from pitfalls.store.recording import Census, Holding
 
 # What is worth the cost of a closer look. The rules have their own bounds.
-_MEMORY_JUMP_BYTES = 256 * 1024
-_DESCRIPTOR_JUMP = 8
 _LARGE_RISE_BYTES = 512 * 1024
 _LARGE_RISE_BYTES_PER_STEP = 16 * 1024
 _SMALL_RISE_BYTES_PER_STEP = 1024
-_URGENT_CENSUSES = 4
-_FOLLOW_FACTOR = 4
-_SURE_STEPS = (2, 3)
-_MOST_SURE_CENSUSES = 12
 _MOST_CHAIN_VALUES = 8
 _ENOUGH_CHAIN_LINKS = 8
 _MOST_CHAIN_MISSES = 4
@@ -62,10 +56,7 @@ class Holders(Instrument):
         self._lengths: dict[Key, float] = {}
         self._moments: list[tuple[int, int]] = []
         """The steps and the autograd nodes so far, at the last three censuses."""
-        self._last_census: dict[Loop, int] = {}
-        self._highest: tuple[int, int] | None = None
-        self._has_more_descriptors = False
-        self._urgent_left = self._sure_censuses = self._follow_until_step = 0
+        self._pace = CensusPace(kit)
 
     def __exit__(self, *_: object) -> None:
         self._stores.close()
@@ -74,62 +65,27 @@ class Holders(Instrument):
         self._stores.on_script_end()
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
-        if not self._last_census.keys() <= set(self.kit.finder.loops.values()):
+        if not self._pace.last_steps.keys() <= set(self.kit.finder.loops.values()):
             self._start_over()
         self._stores.on_step(loop)
-        if budget := self._budget_if_due(loop):
-            self._last_census[loop] = loop.steps
-            levels, highest = self._levels(), self._highest or (0, 0)
-            self._highest = max(highest[0], levels[0]), max(highest[1], levels[1])
-            self._has_more_descriptors = levels[1] > highest[1]
-            with budget.spending():
+        if budget := self._pace.budget_if_due(loop):
+            with self._pace.looking(loop, budget):
                 self._look(loop, frame)
         self.needs_next_step = self._stores.is_looking_closely
 
     def _start_over(self) -> None:
         """What grew in a loop that was only a part of a step says nothing."""
         self._tracks = {key: _Track(track.holding) for key, track in self._tracks.items()}
-        self._last_census.clear()
-        self._urgent_left = self._follow_until_step = 0
+        self._pace.start_over()
         self._stores.close()
         self._stores = Stores(self.kit)
-
-    def _levels(self) -> tuple[int, int]:
-        vitals = self.kit.vitals
-        blocks_bytes = PYTHON_BLOCK_BYTES * (vitals.python_blocks or 0)
-        return (vitals.live_bytes or 0) + blocks_bytes, vitals.descriptors or 0
-
-    def _budget_if_due(self, loop: Loop) -> Budget | None:
-        schedule, levels = self.kit.schedule, self._levels()
-        highest = self._highest = self._highest or levels
-        has_jumped = (
-            levels[0] - highest[0] >= _MEMORY_JUMP_BYTES
-            or levels[1] - highest[1] >= _DESCRIPTOR_JUMP
-        )
-        last = self._last_census.get(loop, 0)
-        since = loop.steps - last
-        if has_jumped or self._urgent_left:
-            # Past the budget it still looks, ever less often, or it would miss a levelling off.
-            spacing = last // 16 if schedule.allows(schedule.urgent_censuses) else last // 3
-            if since >= spacing:
-                return schedule.urgent_censuses
-        # Only looks long after the last rise can tell a full buffer from a slow leak.
-        if self.kit.steps <= self._follow_until_step and since >= last // 5:
-            return schedule.urgent_censuses
-        if loop.kind == "fetch":  # a loader starts many workers, and each would pay anew
-            return None
-        if loop.steps in _SURE_STEPS and self._sure_censuses < _MOST_SURE_CENSUSES:
-            self._sure_censuses += 1
-            return schedule.calm_censuses
-        is_due = since >= last // 4 and schedule.allows(schedule.calm_censuses)
-        return schedule.calm_censuses if is_due else None
 
     def _look(self, loop: Loop, frame: FrameType) -> None:
         kit = self.kit
         loaders = loader_scopes(list(kit.fetchers))
         # A forked worker still has its parent's frames, which are none of its business.
         scopes = (loaders, scopes_on(None)) if loop.kind == "fetch" else (scopes_on(frame), loaders)
-        inventory = take_census(chain(*scopes))
+        inventory = take_census(chain(*scopes), self._pace.most_objects)
         kit.hook_paths = inventory.hook_paths
         kit.on_parameters(inventory.parameters)
         kit.on_accelerator = any(
@@ -137,7 +93,6 @@ class Holders(Instrument):
             for x in inventory.parameters[:8]
         )
         self._moments = [*self._moments[-2:], (kit.steps, nodes_created() or 0)]
-        self._urgent_left = max(0, self._urgent_left - 1)
         changed, suspects = [], []
         for key, tally in inventory.tallies.items():
             track = self._tracks.setdefault(key, _Track())
@@ -155,7 +110,7 @@ class Holders(Instrument):
         with tolerating(OSError):
             resident_bytes = resident_and_peak_bytes()[0]
         steps = {one.number: one.steps for one in kit.finder.loops.values()}
-        kit.record(Census(steps, resident_bytes, changed, gone))
+        kit.record(Census(steps, resident_bytes, changed, gone, nodes_created()))
         self._stores.watch(suspects, loop)
 
     def _measure(self, key: Key, tally: Tally, track: _Track, inventory: Inventory) -> Holding:
@@ -239,12 +194,11 @@ class Holders(Instrument):
             or (is_large and (has_more or track.rises >= 3))
         ) and now.bound != "capped"
         if is_costly:
-            self._urgent_left = _URGENT_CENSUSES
-            self._follow_until_step = _FOLLOW_FACTOR * self.kit.steps
+            self._pace.hurry()
         is_notable = (
             now.item in ("tensor", "array", "RemovableHandle")
             or rate_bytes >= _SMALL_RISE_BYTES_PER_STEP
-            or (now.item == "int" and self._has_more_descriptors)
+            or (now.item == "int" and self._pace.has_more_descriptors)
         )
         if is_costly or (track.rises >= (2 if has_more else 4) and is_notable):
             return Suspect(now if has_more else replace(now, container=None), tally, is_costly)

@@ -23,17 +23,16 @@ from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.diagnose.capture.tracer import DEPTH_CHECK_EVERY, hiding, is_deep
 from pitfalls.probes.internals import OperatorLog, hide_from_compiler
-from pitfalls.probes.memory import accelerator_live_bytes
 from pitfalls.store.recording import Operation, Sample
 
 _Kind = Literal["read", "masked", "join"]
 _Key = tuple[_Kind, Line, bool]
 
 _FIRST_SAMPLED_STEP = 3
-_SURE_SAMPLES = 2
 _MOST_SURE_SAMPLES = 6
 _SAMPLES_WITHOUT_GROWTH = 3
-_MOST_EVENTS = 40_000
+_MOST_EVENTS = 30_000
+_EVENT_S = 1e-6
 _MOST_MARKS = 4_000
 _MOST_SIZED_JOINS = 3
 _MARK = "pitfalls line "
@@ -134,7 +133,11 @@ class _Sampling:
             return
         if name in _JOINS and function is vars(torch).get(name):
             key: _Key = ("join", line, self._kit.nesting.depth > 0)
-            live_bytes = self._live_bytes() if self.totals[key].calls < _MOST_SIZED_JOINS else None
+            live_bytes = (
+                self._kit.vitals.live_bytes()
+                if self.totals[key].calls < _MOST_SIZED_JOINS
+                else None
+            )
         elif name in _COPIES and is_tensor(function.__self__):
             is_users_read = name != "to" and is_user_file(frame.f_code.co_filename)
             if tensor_field(function.__self__, "is_cpu") and not is_users_read:
@@ -154,10 +157,7 @@ class _Sampling:
             total.calls += 1
             total.time_s += now_s - started_s
             if live_bytes is not None:
-                total.size_bytes = max(total.size_bytes, self._live_bytes() - live_bytes)
-
-    def _live_bytes(self) -> int:
-        return self._kit.memory.live_bytes() + accelerator_live_bytes()
+                total.size_bytes = max(total.size_bytes, self._kit.vitals.live_bytes() - live_bytes)
 
 
 hide_from_compiler(_Sampling._on_profile.__code__, with_callees=True)
@@ -172,6 +172,7 @@ class Operations(Instrument):
         self._next_step: dict[Loop, int] = {}
         self._joined_bytes: dict[Loop, dict[_Key, int]] = {}
         self._growing: set[Loop] = set()
+        """The loops with a join that may be getting larger."""
 
     def __exit__(self, *_: object) -> None:
         self._take()
@@ -188,13 +189,17 @@ class Operations(Instrument):
         return sampling
 
     def before_step_ends(self, loop: Loop) -> None:
+        events = _MOST_EVENTS - self._sampling.events_left if self._sampling else 0
+        self.kit.schedule.samples.spent_s += events * _EVENT_S
         sampling = self._take()
         if sampling is None or sampling.loop is not loop:
             return
         kit, totals = self.kit, sampling.totals
         joined = {key: total.size_bytes for key, total in totals.items() if total.size_bytes > 0}
-        before, self._joined_bytes[loop] = self._joined_bytes.get(loop, joined), joined
-        grows = any(size > 1.1 * before.get(key, size) for key, size in joined.items())
+        before, self._joined_bytes[loop] = self._joined_bytes.get(loop), joined
+        grows = any(
+            before is None or size > 1.1 * before.get(key, size) for key, size in joined.items()
+        )
         (self._growing.add if grows else self._growing.discard)(loop)
         operations = [
             Operation(kind, kit.place(line), total.calls, total.time_s, total.size_bytes, in_module)
@@ -209,7 +214,9 @@ class Operations(Instrument):
         is_due = loop.steps >= self._next_step.get(loop, _FIRST_SAMPLED_STEP)
         if not is_due or loop.kind == "fetch" or getprofile() is not None or is_deep():
             return
-        is_sure = taken < _SURE_SAMPLES and self._samples.total() < _MOST_SURE_SAMPLES
+        # Reads cost time only on an accelerator, so only there is a second look a must.
+        sure_samples = 2 if kit.on_accelerator or torch.cuda.is_initialized() else 1
+        is_sure = taken < sure_samples and self._samples.total() < _MOST_SURE_SAMPLES
         is_spare = taken < _SAMPLES_WITHOUT_GROWTH and kit.schedule.allows(kit.schedule.samples)
         if is_sure or is_spare or loop in self._growing:
             self._samples[loop] += 1
