@@ -237,6 +237,12 @@ def test_growth_that_nothing_holds(series, expected):
     assert kinds(made_up(60, **series)) == expected
 
 
+def test_steps_may_get_slower_as_episodes_get_longer():
+    passes = Backwards(at(3), 1, 100, 0.001), Backwards(at(3), 60, 900, 0.01)
+    recording = made_up(60, lambda n: [], *passes, time_s=lambda n: 0.001 * n)
+    assert kinds(recording) == ["note unexplained_growth"]
+
+
 def reads(time_s, on_accelerator, steps=(3, 5, 8)):
     read = Operation("read", at(9), 1, time_s)
     return [Sample(TRAINING, n, on_accelerator, [read] * (n in steps)) for n in (3, 5, 8)]

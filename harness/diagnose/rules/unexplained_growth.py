@@ -8,7 +8,7 @@ from pitfalls.analysis.series import block_quantiles, steady_rate
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import COSTLY_BYTES_PER_STEP, Evidence, share_of, size
 from pitfalls.diagnose.rules.timeline import LoopSteps
-from pitfalls.store.recording import Identity
+from pitfalls.store.recording import Backwards, Identity
 from pitfalls.units import format_quantity
 
 COSTLY_TOTAL_BYTES = 256 * 2**20
@@ -76,13 +76,16 @@ def _time(evidence: Evidence, loop: LoopSteps) -> Finding | None:
         and evidence.is_by_design(climb)
         for climb in (*evidence.climbs, *evidence.swells)
     )
-    is_natural = has_cache or _shapes_vary(evidence, loop)
+    # As when an agent's episodes get longer.
+    nodes = [x.nodes for x in evidence.recording.of(Backwards) if x.nodes]
+    has_more_work = loop.kind == "training" and bool(nodes) and nodes[-1] >= 1.5 * nodes[0]
+    is_natural = has_cache or has_more_work or _shapes_vary(evidence, loop)
     return Finding(
         "unexplained_growth",
         None,
         "Steps get steadily slower, for no reason that the probes know.",
         f"from {before} to {after} per step over {loop.steps} steps",
-        "Nothing, if the inputs get longer or each step must read a cache that grows."
+        "Nothing, if the inputs or episodes get longer, or each step reads a growing cache."
         if is_natural
         else "Look for work that is redone over the whole history at each step.",
         time_per_step_s=last_s - first_s,
