@@ -105,6 +105,24 @@ if "child" not in sys.argv:
     assert "Not watched:" in done.stderr and "-I train.py child" in done.stderr
 
 
+def test_a_child_that_outlives_the_script_is_named(tmp_path):
+    text = """
+import time
+if "child" in sys.argv:
+    open("started", "w").close()
+    while not os.path.exists("report.json"):
+        time.sleep(0.1)
+else:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    subprocess.Popen([sys.executable, __file__, "child"], **quiet)
+    train(leaks=False)
+    while not os.path.exists("started"):
+        time.sleep(0.1)
+"""
+    done, report = diagnose(tmp_path, script(tmp_path, PRELUDE + text))
+    assert report["verdict"] == "could_not_tell" and "outlived the script" in done.stderr
+
+
 def test_steps_ends_a_script_that_waits_for_its_stopped_thread(tmp_path):
     text = """
 threading.Thread(target=train, kwargs={"steps": 10**6}).start()

@@ -19,6 +19,7 @@ from recordings import (
     stored,
 )
 
+from pitfalls.diagnose.rules import hook_pileup
 from pitfalls.report.diagnosis import as_json, as_text
 from pitfalls.store.diagnosis_folder import Recording
 from pitfalls.store.recording import (
@@ -44,6 +45,7 @@ EPOCHS = ([TRAINING] * 10 + [FORWARD] * 10) * 4
 
 def kinds(*recordings, **launch):
     diagnosis = judged(*recordings, **launch)
+    assert diagnosis.probe_error is None
     return [x.kind for x in diagnosis.findings] + [f"note {x.kind}" for x in diagnosis.notes]
 
 
@@ -210,9 +212,10 @@ def test_open_descriptors_with_a_holder_and_without():
     def labels(n):
         return [held("labels", n, 64, descriptors=n)]
 
-    (found,) = judged(made_up(PREDICTING, labels, descriptors=lambda n: 9 + n)).findings
+    assert not judged(made_up(PREDICTING, labels, descriptors=lambda n: 9 + n)).findings
+    (found,) = judged(made_up(PREDICTING * 2, labels, descriptors=lambda n: 9 + n)).findings
     assert (found.kind, found.holder, found.count) == ("open_descriptors", "labels[*]", 1)
-    assert not judged(made_up(PREDICTING, labels, descriptors=lambda n: 9)).findings
+    assert not judged(made_up(80, labels, descriptors=lambda n: 9)).findings
     assert kinds(made_up(80, descriptors=lambda n: 9 + n)) == ["open_descriptors"]
     assert kinds(made_up(80, descriptors=lambda n: 9 + 40 * (n > 30))) == []
 
@@ -336,6 +339,31 @@ def test_it_says_what_was_not_watched_and_whose_fault_it_was():
 def test_endings(exit_code, stopped_pid, ending):
     stopped = [Recording(stopped_pid, [Stopped()])] if stopped_pid else []
     assert judged(*stopped, exit_code=exit_code).script == ending
+
+
+def test_a_rule_that_fails_is_our_fault(monkeypatch):
+    monkeypatch.setattr(hook_pileup, "findings", None)
+    diagnosis = judged(made_up(40))
+    assert diagnosis.verdict == "could_not_tell" and "a rule failed" in diagnosis.probe_error
+
+
+@given(
+    st.lists(st.sampled_from([TRAINING, FORWARD]), max_size=40),
+    st.lists(st.integers(-3, 3), min_size=41, max_size=41),
+    st.booleans(),
+)
+def test_any_history_is_judged_into_valid_json(loops, changes, has_graphs):
+    def holdings(n):
+        count = abs(n + sum(changes[:n]))
+        graphs = {"graphs": count * has_graphs, "descriptors": count}
+        return [
+            held("kept", count, MIB, **graphs),
+            single("seen", count * MIB, extends_graph=has_graphs),
+        ]
+
+    diagnosis = judged(made_up(loops, holdings, descriptors=lambda n: n))
+    assert diagnosis.probe_error is None
+    json.loads(as_json(diagnosis), parse_constant=pytest.fail)
 
 
 def test_a_key_cannot_steer_the_terminal():

@@ -97,23 +97,29 @@ def _write_json(diagnosis: Diagnosis, *paths: Path | None) -> None:
         write_to_users_path(path, as_json(diagnosis))
 
 
+def _scratch_folder(cleanup: ExitStack) -> Path:
+    # A child that outlives the script may still be writing there.
+    scratch = tempfile.TemporaryDirectory(prefix="pitfalls-", ignore_cleanup_errors=True)
+    return Path(cleanup.enter_context(scratch))
+
+
 def diagnose(arguments: list[str], parser_class: type[argparse.ArgumentParser]) -> int:
     options = _parse(arguments, parser_class)
     target, *rest = options.argv
     if options.is_module:
         _check_module(target)
-    command = ["-m", target, *rest] if options.is_module else ["--", _find_script(target), *rest]
+    command = ["-m", target, *rest] if options.is_module else [_find_script(target), *rest]
     if options.json:
         _check_json_path(options.json, command)
     with ExitStack() as cleanup:
-        scratch = tempfile.TemporaryDirectory  # a child that outlives the script may still write
-        folder = DiagnosisFolder(
-            options.out
-            or Path(cleanup.enter_context(scratch(prefix="pitfalls-", ignore_cleanup_errors=True)))
-        )
+        folder = DiagnosisFolder(options.out or _scratch_folder(cleanup))
         cleanup.enter_context(folder.claimed())
-        run_script(command, folder, options.steps or 0)
-        diagnosis = judge(*folder.load())
+        launch = run_script(command, folder, options.steps or 0)
+        try:
+            diagnosis = judge(*folder.load())
+        except UsageError as error:  # the script has cleared or overwritten the folder
+            diagnosis = judge(launch, [])
+            diagnosis.probe_error = str(error)
     print(f"\n{as_text(diagnosis, all_notes=options.all_notes)}", file=sys.stderr, flush=True)
     _write_json(diagnosis, options.out and options.out / REPORT_NAME, options.json)
     if diagnosis.script not in ("finished", "stopped"):

@@ -21,9 +21,10 @@ _STARTUP_FOLDER = str(Path(__file__).with_name("startup"))
 _PR_SET_PDEATHSIG = 1
 _POLL_S = 0.25
 _STOP_GRACE_S = 5.0
-_EXIT_GRACE_S = 2.0
+_EXIT_GRACE_S = 3.0
 # They load torch's libraries for torch's own ends, and never train.
 _TORCH_HELPERS = ("torch/_inductor/compile_worker", "torch_shm_manager", "cdll.LoadLibrary")
+_PYTHON_HELPERS = ("multiprocessing.forkserver", "multiprocessing.resource_tracker")
 
 
 def _environment(folder: DiagnosisFolder, step_limit: int) -> dict[str, str]:
@@ -110,12 +111,23 @@ class _Family:
         seen = self._sightings.items()
         return sorted({x[-1] for pid, x in seen if len(x) > 1 and pid not in recorded})
 
+    def _lingering(self) -> set[int]:
+        """Python processes that may be training yet, or may be about to load torch."""
+        found = set()
+        for pid in {x.pid for x in self.members} | self._folder.recorded_pids():
+            with suppress(psutil.Error):
+                command = " ".join(psutil.Process(pid).cmdline())
+                is_helper = any(name in command for name in (*_TORCH_HELPERS, *_PYTHON_HELPERS))
+                if "python" in command.lower() and not is_helper:
+                    found.add(pid)
+        return found
+
     def outliving(self) -> list[int]:
         deadline_s = time.monotonic() + _EXIT_GRACE_S
-        pids = self._folder.recorded_pids()
-        while (pids := set(filter(_is_running, pids))) and time.monotonic() < deadline_s:
-            time.sleep(0.05)
-        return sorted(pids)
+        while (pids := self._lingering()) and time.monotonic() < deadline_s:
+            time.sleep(_POLL_S)
+            self.poll()
+        return sorted(pids & self._folder.recorded_pids())
 
     def send(self, number: int) -> None:
         for process in self.members:
@@ -123,7 +135,7 @@ class _Family:
                 process.send_signal(number)
 
 
-def run_script(arguments: list[str], folder: DiagnosisFolder, step_limit: int) -> None:
+def run_script(arguments: list[str], folder: DiagnosisFolder, step_limit: int) -> Launch:
     """`arguments` are python's. What comes of it goes into the folder."""
     child = subprocess.Popen(
         [sys.executable, *arguments],
@@ -145,5 +157,6 @@ def run_script(arguments: list[str], folder: DiagnosisFolder, step_limit: int) -
                 stopped_s = stopped_s or time.monotonic()
             if stopped_s and (waited_s := time.monotonic() - stopped_s) > _STOP_GRACE_S:
                 family.send(signal.SIGTERM if waited_s < 2 * _STOP_GRACE_S else signal.SIGKILL)
-        launch.unwatched, launch.outliving = family.unwatched(), family.outliving()
+        launch.outliving, launch.unwatched = family.outliving(), family.unwatched()
         folder.write_launch(launch)
+    return launch

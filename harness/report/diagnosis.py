@@ -10,6 +10,8 @@ from pitfalls.store.recording import Place
 from pitfalls.units import format_quantity
 
 JSON_VERSION = 1
+# Below this, much of the growth is what any loop allocates in its first steps.
+_NOTABLE_GROWTH_BYTES = 4 * 2**20
 
 
 def _finding_json(finding: Finding) -> dict[str, Any]:
@@ -107,7 +109,7 @@ def _ending(diagnosis: Diagnosis) -> str | None:
 
 def as_text(diagnosis: Diagnosis, *, all_notes: bool = False) -> str:
     head = [f"pitfalls diagnose: {_summary(diagnosis)}", _ending(diagnosis)]
-    if diagnosis.findings and diagnosis.explained_share is not None:
+    if (diagnosis.growth_bytes or 0) >= _NOTABLE_GROWTH_BYTES:
         growth = format_quantity(diagnosis.growth_bytes, "bytes")
         head.append(
             f"Live memory grew by {growth}, and the holders named below explain "
@@ -115,7 +117,7 @@ def as_text(diagnosis: Diagnosis, *, all_notes: bool = False) -> str:
         )
     if diagnosis.probe_error:
         head.append(
-            "The watch ended early through a fault in pitfalls, not in your script: "
+            "Part of the run was missed through a fault in pitfalls, not in your script: "
             + _printable(diagnosis.probe_error)
         )
     parts = ["\n".join(filter(None, head))]

@@ -22,6 +22,7 @@ _DENSE_CENSUSES = 6
 _FOLLOW_FACTOR = 4
 _SURE_STEPS = (2, 3)
 _MOST_SURE_CENSUSES = 8
+_NEW_LOOP_STEPS = 64
 _OVER_BUDGET_FACTOR = 1.4
 
 
@@ -84,6 +85,14 @@ class CensusPace:
             is_news = self._hurried < _DENSE_CENSUSES or self._is_isolated or has_fallen
             spacing = last // 16 if is_news and (is_climbing or self._urgent_left) else last // 4
             has_time = schedule.allows(schedule.urgent_censuses)
+            # A loop that starts late gets its first looks, though those before it used the budget.
+            is_new = (
+                not has_time
+                and loop.steps <= _NEW_LOOP_STEPS
+                and loop.steps >= _OVER_BUDGET_FACTOR * last
+            )
+            if is_new and schedule.allows(schedule.urgent_censuses, times=3):
+                return schedule.urgent_censuses
             is_sure = self._urgent_left and self._hurried < _DENSE_CENSUSES
             if (
                 since >= spacing

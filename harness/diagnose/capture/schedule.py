@@ -38,8 +38,8 @@ class Schedule:
         self._first_step_s = self._first_step_s or perf_counter()
         return perf_counter() - self._first_step_s
 
-    def allows(self, budget: Budget) -> bool:
-        return budget.spent_s < budget.allowance_s + budget.share * self.elapsed_s()
+    def allows(self, budget: Budget, times: int = 1) -> bool:
+        return budget.spent_s < times * (budget.allowance_s + budget.share * self.elapsed_s())
 
     def most_trace_events(self) -> int:
         return _TRACE_EVENTS + round(_TRACE_EVENTS_PER_S * self.elapsed_s())

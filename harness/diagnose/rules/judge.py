@@ -1,6 +1,9 @@
 """Judges the recordings of all of a script's processes, and makes one diagnosis of them."""
 
 import signal
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from pitfalls.diagnose.findings import (
     LEAST_STEPS,
@@ -8,7 +11,6 @@ from pitfalls.diagnose.findings import (
     Ending,
     Finding,
     ProcessSummary,
-    Verdict,
 )
 from pitfalls.diagnose.rules import (
     anomaly_mode,
@@ -35,6 +37,7 @@ RULES = (
     *(retained_graph, pinned_storage, growing_container, quadratic_copy, reference_cycle),
     *(open_descriptors, hook_pileup, huge_graph, subnormals, anomaly_mode, gc_per_step, host_sync),
 )
+_WORKER = "DataLoader worker"
 _UNSEEN = {
     "thread": "a second thread that trained",
     "compiled": "the inside of compiled or TorchScript code",
@@ -53,7 +56,7 @@ def _name(recording: Recording, launch: Launch, by_pid: dict[int, Recording]) ->
         parent = by_pid.get(identity.parent_pid)
         known = parent and parent.last(Identity)
         rank = f" of rank {known.rank}" if known and known.rank is not None else ""
-        return f"DataLoader worker {identity.worker}{rank}"
+        return f"{_WORKER} {identity.worker}{rank}"
     if identity is not None and identity.rank is not None:
         return f"rank {identity.rank}"
     if recording.pid == launch.pid:
@@ -79,49 +82,77 @@ def _growth_bytes(evidence: Evidence) -> float:
     return float(max(highest) - timeline.live_bytes[0]) if highest and timeline.looks else 0.0
 
 
+@dataclass(frozen=True)
+class _Process:
+    name: str
+    evidence: Evidence
+    findings: list[Finding]
+
+
+def _judge_each(
+    launch: Launch, recordings: list[Recording], ending: Ending, errors: list[str]
+) -> Iterator[_Process]:
+    """Only the processes that took steps. A rule that fails costs one process's findings."""
+    by_pid = {recording.pid: recording for recording in recordings}
+    for recording in recordings:
+        try:
+            evidence = Evidence(recording, was_cut_short=ending in ("failed", "killed"))
+            if evidence.timeline.steps:
+                yield _Process(_name(recording, launch, by_pid), evidence, findings_in(evidence))
+        except Exception as error:
+            errors.append(f"a rule failed with {type(error).__name__}: {error}")
+
+
+def _missed_processes(launch: Launch, recordings: list[Recording]) -> list[str]:
+    by_pid = {recording.pid: recording for recording in recordings}
+    names = (_name(by_pid[pid], launch, by_pid) for pid in launch.outliving if pid in by_pid)
+    return [
+        *(f"`{command}`, which used torch out of reach" for command in launch.unwatched),
+        # A worker whose script has gone only waits to notice that.
+        *(
+            f"the rest of {x}, which outlived the script"
+            for x in names
+            if not x.startswith(_WORKER)
+        ),
+    ]
+
+
+def _telling_steps(processes: list[_Process]) -> int:
+    """A baseline that the parent scored says nothing of the training in its child."""
+    timelines = [x.evidence.timeline for x in processes if not x.evidence.timeline.of_kind("fetch")]
+    training = [timeline for timeline in timelines if timeline.of_kind("training")]
+    return max((timeline.steps for timeline in training or timelines), default=0)
+
+
 def judge(launch: Launch, recordings: list[Recording]) -> Diagnosis:
     ending = _ending(launch, recordings)
-    by_pid = {recording.pid: recording for recording in recordings}
-    every = (Evidence(x, was_cut_short=ending in ("failed", "killed")) for x in recordings)
-    active = [(_name(x.recording, launch, by_pid), x) for x in every if x.timeline.steps]
-    peak_bytes = max((x.timeline.live_bytes.max(initial=1) for _, x in active), default=1)
-    is_alone = all(evidence.recording.pid == launch.pid for _, evidence in active)
+    errors = [fault.message for recording in recordings for fault in recording.of(Fault)]
+    errors += ["the recording could not be written in full" for x in recordings if x.is_cut]
+    processes = list(_judge_each(launch, recordings, ending, errors))
+    peak_bytes = max((x.evidence.timeline.live_bytes.max(initial=1) for x in processes), default=1)
+    is_alone = all(process.evidence.recording.pid == launch.pid for process in processes)
 
     found: list[Finding] = []
-    steps_by_name: dict[str, int] = {}
+    steps_by_name: Counter[str] = Counter()
     growth_bytes = explained_bytes = 0.0
-    for name, evidence in active:
-        own = ranking.merged_by_line(findings_in(evidence), peak_bytes)
-        for finding in own:
-            finding.process = None if is_alone else name
-        found += own
-        steps_by_name[name] = steps_by_name.get(name, 0) + evidence.timeline.steps
+    for process in processes:
+        own = ranking.merged_by_line(process.findings, peak_bytes)
+        found += own if is_alone else [replace(x, process=process.name) for x in own]
+        steps_by_name[process.name] += process.evidence.timeline.steps
         if any(x.total_bytes and not x.is_note for x in own):
-            grown_bytes = _growth_bytes(evidence)
+            grown_bytes = _growth_bytes(process.evidence)
             held_bytes = sum(x.total_bytes for x in own if x.kind != "unexplained_growth")
             growth_bytes += grown_bytes
             explained_bytes += min(grown_bytes, held_bytes)
     found = ranking.merged_across_processes(found, peak_bytes)
-
-    timelines = [x.timeline for _, x in active if not x.timeline.of_kind("fetch")]
-    # A baseline that the parent scored says nothing of the training in its child.
-    telling = [timeline for timeline in timelines if timeline.of_kind("training")] or timelines
-    steps = max((timeline.steps for timeline in telling), default=0)
-    errors = [fault.message for recording in recordings for fault in recording.of(Fault)]
-    errors += ["the recording could not be written in full" for x in recordings if x.is_cut]
-    missed = [f"`{command}`, which used torch out of reach" for command in launch.unwatched]
-    missed += [
-        f"the rest of {_name(by_pid[pid], launch, by_pid)}, which outlived the script"
-        for pid in launch.outliving
-        if pid in by_pid
-    ]
-    unseen = {record.what for recording in recordings for record in recording.of(Unseen)}
     findings = [finding for finding in found if not finding.is_note]
+
+    steps, missed = _telling_steps(processes), _missed_processes(launch, recordings)
+    unseen = {record.what for recording in recordings for record in recording.of(Unseen)}
     is_sure = steps >= LEAST_STEPS and not errors and not missed
-    verdict: Verdict = "findings" if findings else "no_findings" if is_sure else "could_not_tell"
     has_grown = growth_bytes >= COSTLY_BYTES_PER_STEP
     return Diagnosis(
-        verdict,
+        "findings" if findings else "no_findings" if is_sure else "could_not_tell",
         ending,
         launch.exit_code,
         min(steps, launch.step_limit) if ending == "stopped" else steps,

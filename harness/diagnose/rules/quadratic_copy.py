@@ -86,10 +86,14 @@ def _rebuilt(evidence: Evidence, climb: Climb) -> Finding | None:
     return None if is_unjoined else evidence.about(climb, finding, added_bytes)
 
 
+def _is_notable(finding: Finding) -> bool:
+    return (finding.bytes_per_step or 0) >= COSTLY_BYTES
+
+
 def findings(evidence: Evidence) -> Iterator[Finding]:
     arrays = (x for x in evidence.swells if x.pile.largest.item in ("tensor", "array"))
     rebuilt = [finding for climb in arrays if (finding := _rebuilt(evidence, climb))]
-    yield from rebuilt
+    yield from filter(_is_notable, rebuilt)
     known = {place for finding in rebuilt for place in (finding.place, finding.made_at)}
     for (number, place, in_module), joins in _joins(evidence).items():
         first_bytes, last_bytes = joins[0].size_bytes, joins[-1].size_bytes
@@ -104,4 +108,5 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                 by_design if loop.kind == "forward" else (COSTLY_BYTES, 0.0),
             )
             finding.place = place
-            yield finding
+            if _is_notable(finding):
+                yield finding
