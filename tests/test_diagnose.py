@@ -58,7 +58,7 @@ def test_is_silent_on_healthy_code_and_changes_no_output(path, tmp_path):
 def test_a_buffer_still_levels_off_when_a_slow_machine_allows_few_looks(watch, tmp_path):
     no_budget = """
 from pitfalls.diagnose.capture.schedule import Schedule
-Schedule.allows = lambda *_: False
+Schedule.allows = lambda *_, **__: False
 """
     name = script(tmp_path, no_budget + (SCRIPTS / "healthy_buffers.py").read_text())
     assert watch(tmp_path / name).findings == []

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pitfalls.diagnose.capture.events import Nesting
+from pitfalls.diagnose.capture.kinds import kind_of
 from pitfalls.diagnose.capture.places import Line
-from pitfalls.diagnose.capture.sizes import is_array
+from pitfalls.diagnose.capture.sizes import is_array, is_tensor, tensor_field
 from pitfalls.diagnose.capture.tracer import Look
 
 _RETURNED = 0
+_Identity = tuple[int, int | None]
 
 
 class Origin(NamedTuple):
@@ -23,18 +25,24 @@ def arrays_in(value: Any) -> Iterator[Any]:
     return filter(is_array, value[:8] if type(value) is tuple else (value,))
 
 
+def _identity(array: Any) -> _Identity:
+    """A line can free one tensor and make another at its address, but seldom of the same size."""
+    is_plain = is_tensor(array) and not kind_of(array).dispatches
+    return id(array), tensor_field(array, "nbytes") if is_plain else None
+
+
 class Origins:
     def __init__(self, nesting: Nesting) -> None:
         self._nesting = nesting
-        self._origins: dict[int, Origin] = {}
-        self._ids_by_frame: dict[int, set[int]] = {}
+        self._origins: dict[_Identity, Origin] = {}
+        self._ids_by_frame: dict[int, set[_Identity]] = {}
 
     def of(self, array: Any, otherwise: Line | None) -> Origin:
-        return self._origins.get(id(array), Origin(otherwise, self._nesting.depth > 0))
+        return self._origins.get(_identity(array), Origin(otherwise, self._nesting.depth > 0))
 
     def on_look(self, look: Look) -> None:
-        returned = {id(array) for array in arrays_in(look.returned)}
-        ids = {id(array) for value in look.variables.values() for array in arrays_in(value)}
+        returned = {_identity(array) for array in arrays_in(look.returned)}
+        ids = {_identity(array) for value in look.variables.values() for array in arrays_in(value)}
         # What a frame holds when it is first seen from within is older than the trace.
         is_news = look.event == "call" or id(look.frame) in self._ids_by_frame
         origin = Origin(look.ran if is_news else None, self._nesting.depth > 0)

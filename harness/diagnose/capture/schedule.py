@@ -27,7 +27,7 @@ class Budget:
 class Schedule:
     def __init__(self) -> None:
         self.steps = Budget(0.025, 0.004)
-        self.gradients = Budget(0.01, 0.002)
+        self.gradients = Budget(0.01, 0.004)
         self.calm_censuses = Budget(0.02, 0.003)
         self.urgent_censuses = Budget(0.3, 0.03)
         """Once something is piling up."""

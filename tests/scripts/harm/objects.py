@@ -82,5 +82,7 @@ random.seed(0)
 spare, deep, complains = nn.Linear(1, 1), Deep(), Complains(1, 1)
 for each_step in (odd_objects, lifetimes, depths):
     train(each_step)
-print(sys.argv[1:], sys.path, __file__, len(traceback.extract_stack()), random.random())
+# Some versions of torch add a folder with a random name.
+own_path = [x for x in sys.path if not os.path.basename(x).startswith("tmp")]
+print(sys.argv[1:], own_path, __file__, len(traceback.extract_stack()), random.random())
 sys.exit(5)

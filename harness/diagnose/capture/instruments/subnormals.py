@@ -21,6 +21,7 @@ from pitfalls.probes.subnormal_share import LAYOUTS, subnormals_in
 from pitfalls.store.recording import Subnormals
 
 _SHARE_WORTH_A_COUNT = 0.005
+_SURE_LOOKS = 64
 _LARGEST_SAMPLED = 3
 _SAMPLED_VALUES = 509
 _MOST_TRACED_STEPS = 4
@@ -58,7 +59,7 @@ def _share(parameters: Iterable[Any], most_values: int | None) -> float:
 
 
 class SubnormalGradients(Instrument):
-    """Looks in every step, since the phase can last only a few, but at a sample."""
+    """Looks in as many steps as it may, since the phase can last only a few, but at a sample."""
 
     def __init__(self, kit: Kit) -> None:
         super().__init__(kit)
@@ -79,7 +80,8 @@ class SubnormalGradients(Instrument):
     def after_optimizer(self, optimizer: Any) -> None:
         schedule = self.kit.schedule
         groups = attributes_of(optimizer).get("param_groups")
-        if type(groups) is list and schedule.allows(schedule.gradients):
+        is_due = self._turn < _SURE_LOOKS or schedule.allows(schedule.gradients)
+        if type(groups) is list and is_due:
             with schedule.gradients.spending():
                 lists = (group.get("params") for group in groups if type(group) is dict)
                 self._look([x for found in lists if type(found) is list for x in found])
