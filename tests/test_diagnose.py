@@ -112,6 +112,26 @@ def test_finds_nothing_in_a_fixed_variant(case, steps, expected, watch):
     assert (said.verdict, said.findings) == ("no_findings", [])
 
 
+def test_every_way_to_read_a_tensor_is_seen_and_the_optimizers_own_are_not(watch, tmp_path):
+    text = """import torch
+weight = torch.ones(3, requires_grad=True)
+optimizer = torch.optim.Adam([weight])
+for _ in range(12):
+    loss = weight.sum()
+    loss.backward()
+    optimizer.step()
+    loss.item()
+    loss.tolist()
+    loss.cpu()
+    bool(loss > 0)
+    f"{loss:.3f}"
+    weight[weight > 0]
+"""
+    notes = watch(tmp_path / script(tmp_path, text)).notes
+    expected = {*(("item_sync", line) for line in range(8, 13)), ("mask_sync", 13)}
+    assert {(note.case, note.place.line) for note in notes} == expected
+
+
 def test_findings_exit_1_and_leave_stdout_to_the_script(tmp_path):
     done, report = diagnose(tmp_path, SCRIPTS / "evaluation.py")
     assert (done.returncode, done.stdout, report["verdict"]) == (1, "", "findings")

@@ -21,6 +21,7 @@ from pitfalls.diagnose.capture.graphs import GraphWalker, nodes_of, numbers_of
 from pitfalls.diagnose.capture.instruments.cycles import bytes_in_cycle
 from pitfalls.diagnose.capture.instruments.holders import Holders
 from pitfalls.diagnose.capture.links import links_of
+from pitfalls.diagnose.capture.pace import Jumps
 from pitfalls.diagnose.capture.reads import names_by_line
 from pitfalls.diagnose.capture.session import Session, Settings
 from pitfalls.diagnose.capture.steps import StepFinder
@@ -286,6 +287,13 @@ def test_the_tracer_hides_and_never_displaces_another(tracer):
         assert sys.gettrace() is theirs and sys._getframe().f_trace is None
     finally:
         sys.settrace(None)
+
+
+def test_an_early_high_does_not_mask_a_later_leak():
+    jumps = Jumps()
+    levels = [900] * 10 + [100 + step for step in range(90)]
+    seen = [jumps.has_jumped(Step(0, n, live_bytes=x * 2**20), n) for n, x in enumerate(levels, 1)]
+    assert not any(seen[:11]) and all(seen[40:])
 
 
 def attachable():

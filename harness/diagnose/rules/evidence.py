@@ -106,6 +106,9 @@ class Evidence:
         use = self.uses.get(climb.pile.key)
         return use != "never" and (use is not None or not self.was_cut_short)
 
+    def shapes_vary(self, loop: LoopSteps) -> bool:
+        return bool(loop.records) and loop.records[-1].input_shapes > self.timeline.steps / 4
+
     def stored(self, *keys: Key) -> Stored | None:
         return next(filter(None, map(self._stored.get, keys)), None)
 

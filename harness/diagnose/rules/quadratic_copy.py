@@ -50,24 +50,23 @@ def _finding(
     )
 
 
-def _rebuilt(evidence: Evidence, climb: Climb) -> Finding | None:
-    peak_bytes = float(climb.levels[climb.rises[-1]])
-    added_bytes = climb.per_step(climb.levels)
+def _joined_in_module(evidence: Evidence, climb: Climb) -> bool | None:
+    """Whether a model does the joining, as for its cache. None if the samples saw no join."""
     stored = evidence.stored(climb.pile.key)
-    growing = [
-        (place, in_module)
-        for (loop, place, in_module), joins in _joins(evidence).items()
-        if loop == climb.loop.number and len(joins) > 1
-    ]
     places = (stored.place, stored.made_at) if stored else ()
-    own = [in_module for place, in_module in growing if place in places]
-    own = own or [in_module for _, in_module in growing]
-    is_cache = climb.loop.kind == "forward" and (
-        all(own) if own else bool(stored and stored.in_module)
-    )
+    in_loop = {key[1:]: x for key, x in _joins(evidence).items() if key[0] == climb.loop.number}
+    growing = [(place, in_module) for (place, in_module), x in in_loop.items() if len(x) > 1]
+    own = [key for key in growing if key[0] in places] or growing
+    own = own or [key for key in in_loop if key[0] in places]
+    return all(in_module for _, in_module in own) if own else None
+
+
+def _rebuilt(evidence: Evidence, climb: Climb) -> Finding:
+    peak_bytes, added_bytes = float(climb.levels[climb.rises[-1]]), climb.per_step(climb.levels)
+    in_module, is_by_design = _joined_in_module(evidence, climb), evidence.is_by_design(climb)
     bounds = (COSTLY_BYTES, 0.0)
-    if evidence.is_by_design(climb):
-        bounds = CACHE_BOUNDS if is_cache else BY_DESIGN_BOUNDS
+    if is_by_design:
+        bounds = CACHE_BOUNDS if in_module and climb.loop.kind == "forward" else BY_DESIGN_BOUNDS
     # What is rebuilt once an epoch is copied in few of the steps.
     rests = climb.rises[-1] - climb.rises[0] + 1 - len(climb.rises)
     is_rare = rests > len(climb.rises) / 3
@@ -78,12 +77,14 @@ def _rebuilt(evidence: Evidence, climb: Climb) -> Finding | None:
         + until(climb),
         copied_bytes,
         climb.loop,
-        BY_DESIGN_BOUNDS if is_rare else bounds,
+        bounds,
     )
-    # A batch of longer and longer inputs also grows, but nothing joins it.
-    samples = [x for x in evidence.recording.of(Sample) if x.loop == climb.loop.number]
-    is_unjoined = len(samples) > 1 and not own and climb.pile.largest.item == "tensor"
-    return None if is_unjoined else evidence.about(climb, finding, added_bytes)
+    is_sampled = any(x.loop == climb.loop.number for x in evidence.recording.of(Sample))
+    if is_rare or (is_sampled and in_module is None and climb.pile.largest.item == "tensor"):
+        # Then only the growth is sure. It may also be a batch of longer and longer inputs.
+        is_costly = added_bytes >= COSTLY_BYTES and not (is_by_design or climb.is_bounded)
+        finding.is_note = not is_costly or (not is_rare and evidence.shapes_vary(climb.loop))
+    return evidence.about(climb, finding, added_bytes)
 
 
 def _is_notable(finding: Finding) -> bool:
@@ -92,7 +93,7 @@ def _is_notable(finding: Finding) -> bool:
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     arrays = (x for x in evidence.swells if x.pile.largest.item in ("tensor", "array"))
-    rebuilt = [finding for climb in arrays if (finding := _rebuilt(evidence, climb))]
+    rebuilt = [_rebuilt(evidence, climb) for climb in arrays]
     yield from filter(_is_notable, rebuilt)
     known = {place for finding in rebuilt for place in (finding.place, finding.made_at)}
     for (number, place, in_module), joins in _joins(evidence).items():

@@ -21,10 +21,6 @@ SLOWER_S = 1e-3
 _LEAST_STEPS = 12
 
 
-def _shapes_vary(evidence: Evidence, loop: LoopSteps) -> bool:
-    return loop.records[-1].input_shapes > evidence.timeline.steps / 4
-
-
 def _memory(evidence: Evidence, loop: LoopSteps) -> Finding | None:
     growth_bytes = steady_rate(loop.numbers, loop.live_bytes)
     # What other loops add between this one's steps shows here too.
@@ -43,14 +39,14 @@ def _memory(evidence: Evidence, loop: LoopSteps) -> Finding | None:
         None,
         "Live memory keeps growing, and nothing that the script's variables hold explains it.",
         f"{size(left_bytes)} per step over {loop.steps} steps",
-        "Look for what a library keeps: open figures, logs, a cache.",
+        "Look for what a library keeps: open figures, logs, a cache, or itertools.cycle(loader).",
         bytes_per_step=left_bytes,
         growth_share=share_of(left_bytes, growth_bytes),
         total_bytes=left_bytes * loop.steps,
     )
     identity = evidence.recording.last(Identity)
     if left_bytes < DOUBTFUL_BYTES_PER_STEP:
-        if _shapes_vary(evidence, loop):
+        if evidence.shapes_vary(loop):
             finding.is_note = True
             finding.fix = (
                 "The inputs keep changing shape, so torch may be caching a kernel for each."
@@ -79,7 +75,7 @@ def _time(evidence: Evidence, loop: LoopSteps) -> Finding | None:
     # As when an agent's episodes get longer.
     nodes = [x.nodes for x in evidence.recording.of(Backwards) if x.nodes]
     has_more_work = loop.kind == "training" and bool(nodes) and nodes[-1] >= 1.5 * nodes[0]
-    is_natural = has_cache or has_more_work or _shapes_vary(evidence, loop)
+    is_natural = has_cache or has_more_work or evidence.shapes_vary(loop)
     return Finding(
         "unexplained_growth",
         None,

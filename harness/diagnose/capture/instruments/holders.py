@@ -198,7 +198,7 @@ class Holders(Instrument):
         is_notable = (
             now.item in ("tensor", "array", "RemovableHandle")
             or rate_bytes >= _SMALL_RISE_BYTES_PER_STEP
-            or (now.item == "int" and self._pace.has_more_descriptors)
+            or (now.item == "int" and self._pace.jumps.has_more_descriptors)
         )
         if is_costly or (track.rises >= (2 if has_more else 4) and is_notable):
             return Suspect(now if has_more else replace(now, container=None), tally, is_costly)
