@@ -296,6 +296,14 @@ def test_an_early_high_does_not_mask_a_later_leak():
     assert not any(seen[:11]) and all(seen[40:])
 
 
+def test_tracing_rests_until_the_next_epoch_is_nearly_over():
+    jumps, resting = Jumps(), []
+    for step in range(1, 3000):
+        jumps.has_jumped(Step(0, step, live_bytes=step // 1000 * 2**22), step)
+        resting += [step] * jumps.is_between_leaps(step)
+    assert resting[0] == 2000 and 2600 < resting[-1] < 2900
+
+
 def attachable():
     optim = sys.modules["torch.optim.optimizer"]
     owners = (

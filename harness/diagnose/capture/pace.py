@@ -14,6 +14,8 @@ _JUMP_BYTES = 256 * 1024
 _LEAP_BYTES = 2**20
 _JUMP_DESCRIPTORS = 8
 _QUIET_STEPS = 6
+# Not every step is recorded, so a leap can be seen that much late.
+_LEAP_MARGIN_SHARE = 0.1
 # A healthy script has a jump or two as well, when it first meets a larger batch.
 _JUMPS_OF_A_CLIMB = 3
 _JUMPS_OF_A_HIDDEN_CLIMB = 8
@@ -38,6 +40,15 @@ class Jumps:
         """The last jump was large and came after a quiet time, as at the end of an epoch."""
         self._top_bytes = self._top_descriptors = self._recent_top_bytes = 0
         self._last_jump_step = self._window_start_step = 0
+        self._leap_steps: list[int] = []
+
+    def is_between_leaps(self, step: int) -> bool:
+        """Going by the last two, the next is still far off, so tracing for it can wait."""
+        if len(self._leap_steps) < 2 or self._last_jump_step != self._leap_steps[-1]:
+            return False
+        before, last = self._leap_steps
+        margin = _QUIET_STEPS + _LEAP_MARGIN_SHARE * step
+        return step < last + (last - before) - margin
 
     def has_jumped(self, vitals: Step, step: int) -> bool:
         live_bytes = (vitals.live_bytes or 0) + PYTHON_BLOCK_BYTES * (vitals.python_blocks or 0)
@@ -54,7 +65,8 @@ class Jumps:
             return False
         self.count += 1
         self.has_more_descriptors |= has_opened
-        self.has_leapt |= rise_bytes >= _LEAP_BYTES and step - self._last_jump_step > _QUIET_STEPS
+        if rise_bytes >= _LEAP_BYTES and step - self._last_jump_step > _QUIET_STEPS:
+            self.has_leapt, self._leap_steps = True, [*self._leap_steps[-1:], step]
         self._last_jump_step = step
         self._top_bytes = max(self._top_bytes, live_bytes)
         self._top_descriptors = max(self._top_descriptors, descriptors)

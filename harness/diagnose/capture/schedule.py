@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter, thread_time
 
 _TRACE_EVENTS = 1_000_000
-_TRACE_EVENTS_PER_S = 50_000
+_TRACE_EVENTS_PER_S = 20_000
 
 
 @dataclass

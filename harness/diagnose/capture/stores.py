@@ -73,10 +73,14 @@ class PathWatch:
         self._peer_depth = named[-1] if named and ANY_ITEM in self._labels else None
         self._peer_type = type(hops[named[-1] - 1].link.child) if named else None
 
+    def forget(self) -> None:
+        """What changes while nobody looks is no line's work."""
+        self._before.clear()
+
     def check(self, look: Look, origins: Origins) -> None:
         variables = self._root_variables(look)
         if variables is None:
-            self._before.clear()
+            self.forget()
             return
         owner = dict.get(variables, self._keys[0])
         self._compare(0, 0, owner, _REBOUND, look, origins)
@@ -167,6 +171,7 @@ class Stores:
         self._unread: list[_Unread] = []
         self._just_read: list[_Unread] = []
         self._origins = Origins(kit.nesting)
+        self._may_rest = False
 
     @property
     def is_looking_closely(self) -> bool:
@@ -192,7 +197,8 @@ class Stores:
                 self._watches[key] = PathWatch(suspect)
         self._listen()
 
-    def on_step(self, loop: Loop) -> None:
+    def on_step(self, loop: Loop, *, may_rest: bool) -> None:
+        self._may_rest = may_rest
         for unread in self._just_read:
             if unread.loop is loop:
                 self._kit.record(Use(*unread.key, "in_loop"))
@@ -220,8 +226,11 @@ class Stores:
     def _listen(self) -> None:
         tracer = self._kit.tracer
         tracer.on_look.discard(self._on_look)
-        if self._watches or self._unread:
+        if self._unread or self.is_looking_closely or (self._watches and not self._may_rest):
             tracer.on_look.add(self._on_look)
+        else:
+            for watch in self._watches.values():
+                watch.forget()
         if self.is_looking_closely:
             tracer.refresh()
 

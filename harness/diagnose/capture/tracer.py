@@ -22,6 +22,8 @@ LOOKS_PER_LINE = 8
 
 
 DEPTH_CHECK_EVERY = 16
+_EVENTS_PER_LOOK = 30
+"""What a look costs of the allowance of events."""
 
 
 class Look(NamedTuple):
@@ -184,3 +186,4 @@ class Tracer:
             listener(look)
         self._looked = True
         self.looks += 1
+        self.events += _EVENTS_PER_LOOK

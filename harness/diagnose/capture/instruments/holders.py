@@ -67,7 +67,7 @@ class Holders(Instrument):
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         if not self._pace.last_steps.keys() <= set(self.kit.finder.loops.values()):
             self._start_over()
-        self._stores.on_step(loop)
+        self._stores.on_step(loop, may_rest=self._pace.jumps.is_between_leaps(self.kit.steps))
         if budget := self._pace.budget_if_due(loop):
             with self._pace.looking(loop, budget):
                 self._look(loop, frame)
