@@ -71,7 +71,7 @@ def scaling(scratch: Path) -> Iterator[Check]:
 
 def diagnose(scratch: Path) -> Iterator[Check]:
     # Where it lies, it would count as our own code, whose variables no census reads.
-    script = shutil.copy(Path(__file__).parent / "subjects" / "healthy_script.py", scratch)
+    script = str(shutil.copy(Path(__file__).parent / "subjects" / "healthy_script.py", scratch))
     for subject, label in _HEALTHY_SCRIPTS.items():
         plain, watched = [], []
         for _ in range(_DIAGNOSE_PAIRS):

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+torch.set_num_threads(1)
+
 
 class Encoder(nn.Module):
     def __init__(self):
@@ -22,7 +24,7 @@ class Store:
 def main():
     encoder = Encoder().eval()
     scores = []
-    for _ in range(30):
+    for _ in range(24):
         features = encoder.encode(torch.randn(64, 64))
         Store.arrays.append(features.numpy())  # <growing_container Store.arrays[*]
         scores.append(features.repeat(8, 1))

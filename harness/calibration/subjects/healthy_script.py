@@ -16,6 +16,7 @@ from torch import nn
 STEPS = 200
 BUFFER_ITEMS = 500_000
 WIDTH = 128
+BATCH = 12
 
 
 def transformer() -> nn.Module:
@@ -32,7 +33,7 @@ def training(batch: Callable[[], torch.Tensor]) -> Callable[[], object]:
         inputs = batch()
         loss = nn.functional.mse_loss(model(inputs), inputs)
         optimizer.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         losses.append(loss.item())
 
@@ -40,7 +41,7 @@ def training(batch: Callable[[], torch.Tensor]) -> Callable[[], object]:
 
 
 def plain() -> Callable[[], object]:
-    return training(lambda: torch.randn(8, 16, WIDTH))
+    return training(lambda: torch.randn(BATCH, 16, WIDTH))
 
 
 def replay() -> Callable[[], object]:
@@ -51,8 +52,8 @@ def replay() -> Callable[[], object]:
 
     def batch() -> torch.Tensor:
         buffer.extend(play(64))
-        states = torch.stack([state for state, _, _ in random.sample(buffer, 8)])
-        return states.repeat(1, 2 * WIDTH).view(8, 16, WIDTH)
+        states = torch.stack([state for state, _, _ in random.sample(buffer, BATCH)])
+        return states.repeat(1, 2 * WIDTH).view(BATCH, 16, WIDTH)
 
     return training(batch)
 
@@ -62,7 +63,7 @@ def predictions() -> Callable[[], object]:
 
     @torch.no_grad()
     def step() -> None:
-        outputs.append(model(torch.randn(48, 16, WIDTH)))
+        outputs.append(model(torch.randn(42, 16, WIDTH)))
 
     return step
 

@@ -43,6 +43,7 @@ class Kit:
         """What reads the data set, for each loader that is running in this process."""
         self.hook_paths: dict[int, str] = {}
         self.on_accelerator = False
+        self.nodes_per_backward = 0
         self.on_parameters: Callable[[list[Any]], None] = lambda _: None
         self._start_folder = os.path.join(start_folder, "")
         self._sources: dict[str, list[str]] = {}

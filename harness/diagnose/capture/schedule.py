@@ -26,20 +26,22 @@ class Budget:
 
 class Schedule:
     def __init__(self) -> None:
-        self.steps = Budget(0.025, 0.004)
-        self.gradients = Budget(0.01, 0.004)
-        self.calm_censuses = Budget(0.02, 0.003)
+        self.steps = Budget(0.02, 0.002)
+        self.gradients = Budget(0.005, 0.002)
+        self.calm_censuses = Budget(0.015, 0.002)
         self.urgent_censuses = Budget(0.3, 0.03)
         """Once something is piling up."""
-        self.samples = Budget(0.01, 0.003)
+        self.samples = Budget(0.015, 0.002)
         self._first_step_s: float | None = None
 
     def elapsed_s(self) -> float:
         self._first_step_s = self._first_step_s or perf_counter()
         return perf_counter() - self._first_step_s
 
-    def allows(self, budget: Budget, times: int = 1) -> bool:
-        return budget.spent_s < times * (budget.allowance_s + budget.share * self.elapsed_s())
+    def allows(self, budget: Budget, times: int = 1, cost_s: float = 0.0) -> bool:
+        return budget.spent_s + cost_s < times * (
+            budget.allowance_s + budget.share * self.elapsed_s()
+        )
 
     def most_trace_events(self) -> int:
         return _TRACE_EVENTS + round(_TRACE_EVENTS_PER_S * self.elapsed_s())

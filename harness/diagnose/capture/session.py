@@ -146,12 +146,15 @@ class Session:
             return None
         self._missed_events = 0
         self._thread_trains |= event in _TRAINING_EVENTS
-        watch.kit.tracer.pause()
+        tracer = watch.kit.tracer
+        if tracer.is_on:
+            tracer.pause()
         result = getattr(watch, event)(frame, *details)
         if self._writer.has_pending:
             with watch.kit.schedule.steps.spending(), tolerating(OSError):
                 self._writer.flush()
-        watch.kit.tracer.resume(frame)
+        if tracer.is_on or tracer.on_look or tracer.on_every_line:
+            tracer.resume(frame)
         return result
 
     def _moves_here(self, watch: Watch, event: str, frame: FrameType) -> bool:

@@ -4,14 +4,15 @@ A call site is the whole stack. A step ends when a site comes round again: that 
 step, else of a backward, else of a top-level module call with no backward since.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from pitfalls.diagnose.capture.graphs import GraphWalker
-from pitfalls.diagnose.capture.places import Line, stack, user_frames, user_line
+from pitfalls.diagnose.capture.places import Line, user_frames, user_line
+from pitfalls.diagnose.capture.sites import site_of
 from pitfalls.diagnose.capture.tracer import mark_frame
 from pitfalls.store.recording import LoopKind
 
@@ -57,7 +58,7 @@ class StepFinder:
         self._training_sites: set[Hashable] = set()
         self._forward_sites: set[Hashable] = set()
         self._inner_sites: set[Hashable] = set()
-        self._recursive: set[CodeType] = set()
+        self._recursive: set[int] = set()
         self._inner_callers: set[_Caller] = set()
         self._inner_calls = self._usual_inner_calls = 0
 
@@ -89,7 +90,7 @@ class StepFinder:
                 self._on_drop(self.loops.pop(site))
         self._optimized_backwards |= self._lone_backwards
         self._lone_backwards.clear()
-        return self._training_event((id(optimizer), _site(frame)), frame)
+        return self._training_event((id(optimizer), site_of(frame).key), frame)
 
     def after_backward(self, frame: FrameType, roots: Callable[[], list[Any]]) -> Loop | None:
         """`roots` gives the nodes that the backward started from."""
@@ -107,7 +108,7 @@ class StepFinder:
             elif loop.nodes:
                 loop.may_be_inner = False
                 loop.misses += 1
-        site = _site(frame)
+        site = site_of(frame).key
         if site in self._optimized_backwards:
             return None
         self._lone_backwards.add(site)
@@ -121,7 +122,7 @@ class StepFinder:
             return None  # another node of the same tree
         outside = outermost.f_back if outermost else frame
         # One line can call several modules. In a tree, any of them may be the first.
-        site = (_site(outside), None if outermost else id(module))
+        site = (site_of(outside).key, None if outermost else id(module))
         if site in self._inner_sites:
             return None
         if site not in self._forward_sites:
@@ -163,13 +164,12 @@ class StepFinder:
         return self._last_loop
 
     def _outermost_recursion(self, frame: FrameType) -> FrameType | None:
+        codes = site_of(frame).user_codes
+        if len(set(map(id, codes))) < len(codes):
+            self._recursive.update(x for x, calls in Counter(map(id, codes)).items() if calls > 1)
+        if self._recursive.isdisjoint(map(id, codes)):
+            return None
         frames = list(user_frames(frame))
-        seen: set[CodeType] = set()
-        for outer in frames:
-            (self._recursive if outer.f_code in seen else seen).add(outer.f_code)
-        return next((outer for outer in reversed(frames) if outer.f_code in self._recursive), None)
-
-
-def _site(frame: FrameType | None) -> tuple[int, ...]:
-    # Lines, not offsets: Python compiles a `while` condition twice, and specialises calls in place.
-    return tuple(part for outer in stack(frame) for part in (id(outer.f_code), outer.f_lineno))
+        return next(
+            (outer for outer in reversed(frames) if id(outer.f_code) in self._recursive), None
+        )

@@ -106,6 +106,7 @@ class Tracer:
         self.on_every_line: set[Callable[[Line | None], None]] = set()
         """Cheap listeners, told which line runs next."""
         self.on_look: set[Callable[[Look], None]] = set()
+        self.is_on = False
         self.line: Line | None = None
         self.thread = self.calls = self.events = self.most_events = self.looks = 0
         self.interruptions = 0
@@ -144,6 +145,7 @@ class Tracer:
             return
         if _active is not self:
             _active, self._looked, self.thread = self, False, get_ident()
+            self.is_on = True
             self._unhide = patch(sys, "gettrace", hiding(_on_call))
         self.line = user_line(frame)
         for outer in user_frames(frame):
@@ -154,7 +156,7 @@ class Tracer:
         global _active
         if _active is not self:
             return
-        _active = None
+        _active, self.is_on = None, False
         self.interruptions += 1
         _uninstall()
         self._unhide()

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import ExitStack
-from functools import cache
 from time import perf_counter
 from types import FrameType
 from typing import Any
@@ -20,9 +19,9 @@ from pitfalls.diagnose.capture.instruments.hooks import HookTables
 from pitfalls.diagnose.capture.instruments.operations import Operations
 from pitfalls.diagnose.capture.instruments.subnormals import SubnormalGradients
 from pitfalls.diagnose.capture.kinds import attributes_of, forget_kinds
-from pitfalls.diagnose.capture.kit import Kit
+from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.links import is_module_with_weights
-from pitfalls.diagnose.capture.places import is_torch_file, stack
+from pitfalls.diagnose.capture.sites import site_of
 from pitfalls.diagnose.capture.steps import MOST_ACCUMULATED, Loop
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.probes.compiles import graphs_compiled
@@ -37,19 +36,11 @@ _ALWAYS_RECORDED_STEPS = 16
 _LONGEST_GAP_SHARE = 0.03
 _UNTHINNED_STEPS = 10_000
 _MOST_SHAPES = 4096
-_TRACERS = ("_dynamo/convert_frame.py", "fx/_symbolic_trace.py", "jit/_trace.py")
-
-
-@cache
-def _traces_models(file: str) -> bool:
-    return is_torch_file(file) and file.endswith(_TRACERS)
 
 
 def is_rehearsal(frame: FrameType) -> bool:
     """A call by a compiler or exporter, or by a transform in a loader's worker, is no step."""
-    return get_worker_info() is not None or any(
-        _traces_models(outer.f_code.co_filename) for outer in stack(frame)
-    )
+    return site_of(frame).is_rehearsal or get_worker_info() is not None
 
 
 class Watch:
@@ -60,12 +51,17 @@ class Watch:
         self._exits = ExitStack()
         self._exits.callback(kit.tracer.stop)
         self.instruments = [self._exits.enter_context(kind(kit)) for kind in INSTRUMENTS]
+        self._on_backward = self._listening_to("after_backward")
+        self._on_optimizer = self._listening_to("after_optimizer")
         self._recorded: dict[Loop, int] = {}
         self._unseen: set[str] = set()
         self._input_shapes: set[int] = set()
         self._live_source: str | None = None
         self._step_started_s = 0.0
         self._looks = self._nodes_before = 0
+
+    def _listening_to(self, event: str) -> list[Instrument]:
+        return [x for x in self.instruments if event in vars(type(x))]
 
     def close(self) -> None:
         self._exits.close()
@@ -100,7 +96,7 @@ class Watch:
     def after_backward(self, frame: FrameType, outputs: Any, time_s: float) -> None:
         if is_rehearsal(frame):
             return
-        for instrument in self.instruments:
+        for instrument in self._on_backward:
             instrument.after_backward(frame, outputs, time_s)
         finder = self.kit.finder
         loop = finder.after_backward(frame, lambda: nodes_of(outputs))
@@ -109,7 +105,7 @@ class Watch:
     def after_optimizer(self, frame: FrameType, optimizer: torch.optim.Optimizer) -> None:
         if is_rehearsal(frame):
             return
-        for instrument in self.instruments:
+        for instrument in self._on_optimizer:
             instrument.after_optimizer(optimizer)
         self._on_step(self.kit.finder.after_optimizer(frame, optimizer), frame, self._step_limit)
 

@@ -101,13 +101,16 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         if len(joins) >= _LEAST_SAMPLES and last_bytes >= 3 * first_bytes and place not in known:
             loop = evidence.timeline.loops[number]
             by_design = CACHE_BOUNDS if in_module else BY_DESIGN_BOUNDS
+            bounds = by_design if loop.kind == "forward" else (COSTLY_BYTES, 0.0)
             finding = _finding(
                 "Everything collected so far is joined again at each step.",
                 f"{size(last_bytes)} copied per step at the last look",
                 last_bytes,
                 loop,
-                by_design if loop.kind == "forward" else (COSTLY_BYTES, 0.0),
+                bounds,
             )
-            finding.place = place
+            finding.place, finding.time_per_step_s = place, joins[-1].time_s
+            finding.share = max(finding.share, min(1.0, loop.share_of_step(joins[-1].time_s)))
+            finding.is_note = last_bytes < bounds[0] or finding.share < bounds[1]
             if _is_notable(finding):
                 yield finding

@@ -8,6 +8,7 @@ import torch
 
 from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.places import Line, user_line
+from pitfalls.diagnose.capture.sites import site_of
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.store.recording import Backwards, BusiestLine
@@ -36,7 +37,7 @@ class BackwardPasses(Instrument):
         self._latest.append((max(0, (self._counter or 0) - (before or 0)), time_s))
         self._passes += 1
         self._anomaly_passes += torch.is_anomaly_enabled()
-        self._line = user_line(frame)
+        self._line = site_of(frame).line
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         if loop.kind == "forward" and not loop.may_be_inner and loop.steps > 4:
@@ -44,6 +45,7 @@ class BackwardPasses(Instrument):
         if loop.kind != "training" or not self._latest:
             return
         self._end_trace()
+        self.kit.nodes_per_backward = self._latest[-1][0]
         is_large = self._latest[-1][0] >= _NODES_WORTH_A_TRACE
         if is_large and self._traces < _MOST_TRACES and self.kit.tracer.is_available:
             self._traces += 1

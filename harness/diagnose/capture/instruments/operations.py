@@ -30,7 +30,8 @@ _Key = tuple[_Kind, Line, bool]
 
 _FIRST_SAMPLED_STEP = 3
 _MOST_SURE_SAMPLES = 6
-_SAMPLES_WITHOUT_GROWTH = 3
+_MOST_LOGS = 3
+_LOG_S_PER_NODE = 1e-4
 _MOST_EVENTS = 30_000
 _EVENT_S = 1e-6
 _MOST_MARKS = 4_000
@@ -169,6 +170,7 @@ class Operations(Instrument):
         self._sampling: _Sampling | None = None
         self._script_profiles = False
         self._samples: Counter[Loop] = Counter()
+        self._logs: Counter[Loop] = Counter()
         self._next_step: dict[Loop, int] = {}
         self._joined_bytes: dict[Loop, dict[_Key, int]] = {}
         self._growing: set[Loop] = set()
@@ -214,14 +216,16 @@ class Operations(Instrument):
         is_due = loop.steps >= self._next_step.get(loop, _FIRST_SAMPLED_STEP)
         if not is_due or loop.kind == "fetch" or getprofile() is not None or is_deep():
             return
-        # Reads cost time only on an accelerator, so only there is a second look a must.
-        sure_samples = 2 if kit.on_accelerator or torch.cuda.is_initialized() else 1
-        is_sure = taken < sure_samples and self._samples.total() < _MOST_SURE_SAMPLES
-        is_spare = taken < _SAMPLES_WITHOUT_GROWTH and kit.schedule.allows(kit.schedule.samples)
-        if is_sure or is_spare or loop in self._growing:
+        has_room = self._samples.total() < _MOST_SURE_SAMPLES
+        # Reads cost time only on an accelerator, so only there is their log a must.
+        on_accelerator = kit.on_accelerator or torch.cuda.is_initialized()
+        log_s = _LOG_S_PER_NODE * kit.nodes_per_backward * (loop.kind == "training")
+        is_affordable = kit.schedule.allows(kit.schedule.samples, cost_s=log_s)
+        logs = self._logs[loop] < _MOST_LOGS and (is_affordable or (on_accelerator and has_room))
+        if logs or (has_room and not taken) or loop in self._growing:
+            self._logs[loop] += logs
             self._samples[loop] += 1
             self._next_step[loop] = loop.steps * 3 // 2 + 1
-            may_log = (is_sure or is_spare) and not self._script_profiles
-            self._sampling = _Sampling(kit, loop, may_log)
+            self._sampling = _Sampling(kit, loop, logs and not self._script_profiles)
             self.needs_next_step = True
             self._sampling.start()

@@ -14,14 +14,15 @@ import torch
 from pitfalls.diagnose.capture.kinds import attributes_of
 from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.origins import Origins
-from pitfalls.diagnose.capture.places import Line, user_line
+from pitfalls.diagnose.capture.places import Line
+from pitfalls.diagnose.capture.sites import site_of
 from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.probes.subnormal_share import LAYOUTS, subnormals_in
 from pitfalls.store.recording import Subnormals
 
 _SHARE_WORTH_A_COUNT = 0.005
-_SURE_LOOKS = 64
+_SURE_LOOKS = 32
 _LARGEST_SAMPLED = 3
 _SAMPLED_VALUES = 509
 _MOST_TRACED_STEPS = 4
@@ -72,7 +73,7 @@ class SubnormalGradients(Instrument):
         self._turn = self._traced_steps = 0
 
     def after_backward(self, frame: FrameType, outputs: Any, time_s: float) -> None:
-        self._line = user_line(frame)
+        self._line = site_of(frame).line
         if self._origins and self._peak and outputs:
             self._loss_line = self._origins.of(outputs[0], self._line).line or self._loss_line
             self._note_peak(self._peak.share, self._peak.step)
