@@ -8,13 +8,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import psutil
 
 from pitfalls.diagnose.capture.startup import SETTINGS_VARIABLE
+from pitfalls.signals import handling
 from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch
 
 _STARTUP_FOLDER = str(Path(__file__).with_name("startup"))
@@ -51,8 +51,7 @@ def _in_foreground() -> bool:
     return False
 
 
-@contextmanager
-def _passing_signals_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
+def _passing_signals_to(child: "subprocess.Popen[bytes]") -> AbstractContextManager[None]:
     def pass_on(number: int, _frame: object) -> None:
         if number != signal.SIGINT:
             child.send_signal(number)
@@ -63,12 +62,7 @@ def _passing_signals_to(child: "subprocess.Popen[bytes]") -> Iterator[None]:
             timer.start()
 
     numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-    previous = {number: signal.signal(number, pass_on) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    return handling(numbers, pass_on)
 
 
 def _is_running(pid: int) -> bool:

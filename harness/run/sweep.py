@@ -3,11 +3,10 @@
 import itertools
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pitfalls.errors import PitfallsError
 from pitfalls.run.cell import finished_trials, run_cell
@@ -16,6 +15,7 @@ from pitfalls.run.overrides import parse_overrides
 from pitfalls.run.plan import Job, make_plan
 from pitfalls.run.pool import Workers
 from pitfalls.run.progress import SweepProgress
+from pitfalls.signals import handling
 from pitfalls.store.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -42,14 +42,14 @@ def run_sweep(arguments: list[str]) -> int:
             flush=True,
         )
         try:
-            with _handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
+            with handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
                 if launcher and pending:
                     launch_cells(launcher, overrides.hydra, pending, folder, manifest.created)
                 elif pending:
                     _run_here(list(pending.values()), sum(missing), folder, manifest.created)
         except KeyboardInterrupt:
             # make and the terminal may both pass the same Ctrl-C on.
-            with _handling([signal.SIGINT], signal.SIG_IGN):
+            with handling([signal.SIGINT], signal.SIG_IGN):
                 print("\nInterrupted. Reporting what finished.", file=sys.stderr)
                 _report(folder)
             print(f"To resume, run the same command with out={folder.path}", file=sys.stderr)
@@ -59,16 +59,6 @@ def run_sweep(arguments: list[str]) -> int:
                 _report(folder)
             raise
         return _exit_code(_report(folder), plan.strict)
-
-
-@contextmanager
-def _handling(signals: list[signal.Signals], handler: Any) -> Iterator[None]:
-    previous = {number: signal.signal(number, handler) for number in signals}
-    try:
-        yield
-    finally:
-        for number, old_handler in previous.items():
-            signal.signal(number, old_handler)
 
 
 def _unused_folder() -> Path:
