@@ -9,7 +9,7 @@ from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 
-from pitfalls.calibration import accuracy, cost, stability
+from pitfalls.calibration import accuracy, cost, slowdown, stability
 from pitfalls.errors import PitfallsError, UsageError, describe_unknown
 from pitfalls.run.pool import Workers
 from pitfalls.run.server import busy_cpu_s
@@ -19,7 +19,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(accuracy.step_time, accuracy.leaks, accuracy.false_alarms),
-        *(cost.overhead, cost.scaling, cost.diagnose, stability.verdicts),
+        *(cost.overhead, cost.scaling, slowdown.diagnose, stability.verdicts),
     )
 }
 

@@ -1,22 +1,12 @@
 """What the harness itself costs."""
 
-import shutil
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from pitfalls.analysis import stats
-from pitfalls.calibration.accuracy import percent_change
 from pitfalls.calibration.common import SUBJECTS, Check, TimedRun, timed_python, timed_run
 from pitfalls.store.schema import Trial
 from pitfalls.units import format_quantity
-
-_DIAGNOSE_PAIRS = 12
-_HEALTHY_SCRIPTS = {
-    "plain": "a healthy training loop",
-    "replay": "that loop beside a full replay buffer of 500,000 items",
-    "predictions": "a loop that collects predictions",
-}
 
 
 def _own_code_s(trial: Trial) -> float:
@@ -67,23 +57,3 @@ def scaling(scratch: Path) -> Iterator[Check]:
         yield Check(f"Added time {what}", measured, target, times_s[1] <= 13 * times_s[0])
         measured = " and ".join(format_quantity(peak, "bytes") for peak in peaks)
         yield Check(f"Added memory {what}", measured, target, peaks[1] <= 13 * peaks[0])
-
-
-def diagnose(scratch: Path) -> Iterator[Check]:
-    # Where it lies, it would count as our own code, whose variables no census reads.
-    script = str(shutil.copy(Path(__file__).parent / "subjects" / "healthy_script.py", scratch))
-    for subject, label in _HEALTHY_SCRIPTS.items():
-        plain, watched = [], []
-        for _ in range(_DIAGNOSE_PAIRS):
-            plain.append(timed_python(script, subject))
-            watched.append(timed_python("-m", "pitfalls", "diagnose", script, subject))
-        step = format_quantity(statistics.fmean(float(text.split()[0]) for text, _ in plain), "s")
-        slowdown = stats.ratio(
-            *([float(text.split()[1]) for text, _ in runs] for runs in (watched, plain))
-        )
-        assert slowdown is not None
-        what = f"Slowdown under `diagnose` of {label}, 200 steps of {step}"
-        yield Check(what, percent_change(slowdown), "5%", slowdown.within(at_most=1.05) is True)
-        walls_s = [statistics.median(wall_s for _, wall_s in runs) for runs in (plain, watched)]
-        what = "That whole command, without and with `diagnose`"
-        yield Check(what, "{:.1f} s and {:.1f} s".format(*walls_s))

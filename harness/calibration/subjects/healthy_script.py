@@ -1,6 +1,6 @@
 """A user's healthy script, with steps of about 20 ms. It needs nothing but torch.
 
-Prints a step's seconds, and the loop's time over that of plain products that no probe touches.
+Prints the seconds of its set-up and of each step. With `in_turn`, each step waits for a line.
 """
 
 import gc
@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import nn
 
-STEPS = 200
 BUFFER_ITEMS = 500_000
 WIDTH = 128
 BATCH = 12
@@ -63,29 +62,28 @@ def predictions() -> Callable[[], object]:
 
     @torch.no_grad()
     def step() -> None:
-        outputs.append(model(torch.randn(42, 16, WIDTH)))
+        outputs.append(model(torch.randn(56, 16, WIDTH)))
 
     return step
 
 
-def main(subject: str) -> None:
+def main(subject: str, steps: int, waits: bool) -> None:
     torch.set_num_threads(1)
+    started_s = time.perf_counter()
     step = {"plain": plain, "replay": replay, "predictions": predictions}[subject]()
-    matrix, product = torch.randn(256, 256), torch.empty(256, 256)
     gc.collect()  # so that no full collection falls inside the loop
-    loop_s = reference_s = 0.0
-    for _ in range(STEPS):
+    print(time.perf_counter() - started_s, flush=True)
+    for _ in range(steps):
+        if waits:
+            input()
         started_s = time.perf_counter()
         step()
-        middle_s = time.perf_counter()
-        for _ in range(16):
-            torch.mm(matrix, matrix, out=product)
-        loop_s += middle_s - started_s
-        reference_s += time.perf_counter() - middle_s
-    print(loop_s / STEPS, loop_s / reference_s)
+        print(time.perf_counter() - started_s, flush=True)
+    if waits:
+        sys.stdin.read()  # an exit would disturb the other's last step
 
 
 if __name__ == "__main__":
     outputs: list[torch.Tensor] = []
-    main(sys.argv[1])
+    main(sys.argv[1], int(sys.argv[2]), "in_turn" in sys.argv)
     print(len(torch.cat(outputs)) if outputs else 0)

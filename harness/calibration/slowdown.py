@@ -1,0 +1,98 @@
+"""What `diagnose` costs a healthy script."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from pitfalls.analysis import stats
+from pitfalls.calibration.accuracy import percent_change
+from pitfalls.calibration.common import Check, timed_python
+from pitfalls.errors import PitfallsError
+from pitfalls.units import format_quantity
+
+_PAIRS = 16
+_STEPS = 200
+_WHOLE_RUNS = 3
+_DIAGNOSE = ("-m", "pitfalls", "diagnose")
+# Left to adapt, glibc returns that loop's activations in each step or never, by the luck of the
+# heap's layout. Two plain processes then differ by far more than the target.
+_STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+_SUBJECTS: dict[str, tuple[str, dict[str, str]]] = {
+    "plain": ("a healthy training loop", {}),
+    "replay": ("that loop beside a full replay buffer of 500,000 items", {}),
+    "predictions": ("a loop that collects predictions", _STEADY_HEAP),
+}
+
+
+def _next_time_s(process: "subprocess.Popen[str]") -> float:
+    assert process.stdout is not None
+    if not (line := process.stdout.readline()):
+        raise PitfallsError(f"a calibration run ended early: {process.args!r}")
+    return float(line)
+
+
+def times_in_turn_s(commands: list[list[str]], variables: dict[str, str]) -> list[float]:
+    """Each command's steps, summed. They take one step each in turn, so drift hits all alike."""
+    with ExitStack() as running:
+        processes = [
+            running.enter_context(
+                subprocess.Popen(
+                    [sys.executable, *command],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    text=True,
+                    env={**os.environ, **variables},
+                )
+            )
+            for command in commands
+        ]
+        for process in processes:
+            _next_time_s(process)  # its set-up
+        totals_s = [0.0] * len(processes)
+        for _ in range(_STEPS):
+            for index, process in enumerate(processes):
+                print(file=process.stdin, flush=True)
+                totals_s[index] += _next_time_s(process)
+        for process in processes:
+            process.communicate()
+            if process.returncode:  # under `diagnose`, a finding too
+                raise PitfallsError(f"a calibration run failed: {process.args!r}")
+    return totals_s
+
+
+def _pairs_s(
+    base: list[str], other: list[str], variables: dict[str, str], count: int
+) -> list[tuple[float, float]]:
+    """Each goes first in half of the pairs."""
+    orders = (1 if pair % 2 else -1 for pair in range(count))
+    times_s = (times_in_turn_s([base, other][::order], variables)[::order] for order in orders)
+    return [(base_s, other_s) for base_s, other_s in times_s]
+
+
+def diagnose(scratch: Path) -> Iterator[Check]:
+    # Where it lies, it would count as our own code, whose variables no census reads.
+    script = str(shutil.copy(Path(__file__).parent / "subjects" / "healthy_script.py", scratch))
+    for subject, (label, variables) in _SUBJECTS.items():
+        plain = [script, subject, str(_STEPS), "in_turn"]
+        pairs_s = _pairs_s(plain, [*_DIAGNOSE, *plain], variables, _PAIRS)
+        slowdown = stats.mean([watched_s / plain_s for plain_s, watched_s in pairs_s])
+        step = format_quantity(statistics.fmean(plain_s for plain_s, _ in pairs_s) / _STEPS, "s")
+        what = f"Slowdown under `diagnose` of {label}, {_STEPS} steps of {step}"
+        yield Check(what, percent_change(slowdown), "5%", slowdown.within(at_most=1.05) is True)
+    plain = [script, "plain", str(_STEPS)]
+    pairs_s = _pairs_s([*plain, "in_turn"], [*plain, "in_turn"], {}, _PAIRS // 2)
+    control = stats.mean([second_s / first_s for first_s, second_s in pairs_s])
+    yield Check("The training loop against itself, by the same method", percent_change(control))
+    walls_s = [
+        [timed_python(*command)[1] for command in (plain, [*_DIAGNOSE, *plain])]
+        for _ in range(_WHOLE_RUNS)
+    ]
+    medians_s = map(statistics.median, zip(*walls_s, strict=True))
+    what = "That whole command, without and with `diagnose`"
+    yield Check(what, "{:.1f} s and {:.1f} s".format(*medians_s))
