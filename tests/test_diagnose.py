@@ -13,6 +13,8 @@ import pytest
 from helpers import PITFALLS, ROOT, diagnose, pitfalls, script, wait_until
 from recordings import watched_in_fork
 
+from pitfalls.diagnose.rules.timeline import LoopSteps
+
 RECORDING_1 = ROOT / "tests" / "data" / "recording_1"
 SCRIPTS = ROOT / "tests" / "scripts"
 FAULTY = sorted(path for path in SCRIPTS.glob("*.py") if not path.name.startswith("healthy"))
@@ -31,6 +33,13 @@ def watch(tmp_path):
     return lambda *arguments: watched_in_fork(tmp_path / "out", *arguments)
 
 
+@pytest.fixture
+def steps_of_1_ms(monkeypatch):
+    """Whether a copy matters depends on a step's time, and a test must not."""
+    monkeypatch.setattr(LoopSteps, "share_of_step", lambda _, time_s: time_s / 1e-3)
+
+
+@pytest.mark.usefixtures("steps_of_1_ms")
 @pytest.mark.parametrize("path", FAULTY, ids=lambda path: path.stem)
 def test_names_each_planted_fault_and_nothing_else(path, watch):
     lines = path.read_text().splitlines()
@@ -86,7 +95,7 @@ CATALOGUE = [
     ("slice_pins_storage", 20, [("pinned_storage", "features.append", "features[*]")]),
     ("loader_cycle_cache", 60, [("growing_container", "run.steps(batches)", "batches[*][*]")]),
     ("hook_per_step", 20, [("hook_pileup", "register_forward_hook", "model[1]._forward_hooks")]),
-    ("cat_in_loop", 120, [("quadratic_copy", "torch.cat", "embeddings")]),
+    ("cat_in_loop", 30, [("quadratic_copy", "torch.cat", "embeddings")]),
     ("anomaly_mode_on", 12, [("anomaly_mode", "set_detect_anomaly", None)]),
     ("gc_every_step", 6, [("gc_per_step", "gc.collect()", None)]),
     ("reference_cycle", 400, [("reference_cycle", "self.get = self.noisy", "batch")]),
@@ -96,6 +105,7 @@ each_catalogue_case = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.usefixtures("steps_of_1_ms")
 @each_catalogue_case
 def test_names_the_fault_of_a_buggy_variant(case, steps, expected, watch):
     said = watch(ROOT / "tests" / "plain_run.py", case, "buggy", steps)
@@ -130,6 +140,48 @@ for _ in range(12):
     notes = watch(tmp_path / script(tmp_path, text)).notes
     expected = {*(("item_sync", line) for line in range(8, 13)), ("mask_sync", 13)}
     assert {(note.case, note.place.line) for note in notes} == expected
+
+
+COLLECTING = """
+import sys, torch
+traced = []
+class Model(torch.nn.Linear):
+    def forward(self, inputs, is_last):
+        traced.append(is_traced())
+        {in_model}
+        return super().forward(inputs)
+def is_traced():
+    return sys._getframe().f_trace is not None
+def summary():
+    return torch.cat(kept)
+model, kept = Model(8, 1024), []
+for step in range(60):
+    with torch.no_grad():
+        kept.append(model(torch.ones(64, 8), step == 59))
+is_traced_outside = is_traced()
+{afterwards}
+open({log!r}, "w").write(repr((traced[-1], is_traced_outside)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("in_model", "afterwards", "is_finding", "traced_in_and_outside_model"),
+    [
+        ("", "torch.cat(kept)", False, (False, False)),
+        ("", "summary()", False, (False, True)),
+        ("", "len(kept)", True, (False, True)),
+        ("if is_last:\n            torch.cat(kept)", "", False, (True, True)),
+    ],
+)
+def test_a_prediction_loop_is_traced_only_where_a_read_is_in_doubt(
+    in_model, afterwards, is_finding, traced_in_and_outside_model, watch, tmp_path
+):
+    log = tmp_path / "log"
+    text = COLLECTING.format(in_model=in_model, afterwards=afterwards, log=str(log))
+    said = watch(tmp_path / script(tmp_path, text))
+    assert [x.holder for x in (said.findings if is_finding else said.notes)][:1] == ["kept[*]"]
+    assert bool(said.findings) is is_finding
+    assert log.read_text() == repr(traced_in_and_outside_model)
 
 
 def test_findings_exit_1_and_leave_stdout_to_the_script(tmp_path):

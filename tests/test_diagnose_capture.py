@@ -20,10 +20,12 @@ from pitfalls.diagnose.capture.frames import generator_variables, variables_of
 from pitfalls.diagnose.capture.graphs import GraphWalker, nodes_of, numbers_of
 from pitfalls.diagnose.capture.instruments.cycles import bytes_in_cycle
 from pitfalls.diagnose.capture.instruments.holders import Holders
+from pitfalls.diagnose.capture.kinds import forget_kinds, kind_of
 from pitfalls.diagnose.capture.links import links_of
 from pitfalls.diagnose.capture.pace import Jumps
 from pitfalls.diagnose.capture.reads import names_by_line
 from pitfalls.diagnose.capture.session import Session, Settings
+from pitfalls.diagnose.capture.sites import site_of
 from pitfalls.diagnose.capture.steps import StepFinder
 from pitfalls.diagnose.capture.tracer import LOOKS_PER_LINE, Tracer
 from pitfalls.probes.autograd_nodes import nodes_created
@@ -43,17 +45,17 @@ class Script:
 
     def forward(self, value=1, module=None):
         before = nodes_created()
-        loop = self.finder.before_forward(sys._getframe(1), module)
+        loop = self.finder.before_forward(sys._getframe(1), site_of(sys._getframe(1)), module)
         output = self.weight * value
         if loop:
             self.finder.after_forward(loop, range(before, nodes_created()), is_training=True)
         return output
 
     def backward(self, loss):
-        self.finder.after_backward(sys._getframe(1), lambda: nodes_of([loss]))
+        self.finder.after_backward(site_of(sys._getframe(1)), lambda: nodes_of([loss]))
 
     def step(self, optimizer=None):
-        self.finder.after_optimizer(sys._getframe(1), optimizer)
+        self.finder.after_optimizer(site_of(sys._getframe(1)), optimizer)
 
     def loops(self):
         return [(loop.kind, loop.steps) for loop in self.finder.loops.values()]
@@ -263,7 +265,7 @@ def test_the_tracer_blames_the_line_that_ran_and_passes_over_hot_ones(tracer):
         items.append(1)
         return 0
 
-    tracer.on_look.add(lambda look: sizes.append((look.ran, len(items))))
+    tracer.listen(lambda look: sizes.append((look.ran, len(items))))
     tracer.resume(None)
     work()
     tracer.stop()
@@ -277,7 +279,7 @@ def test_the_tracer_hides_and_never_displaces_another(tracer):
     def theirs(*_):
         return None
 
-    tracer.on_look.add(lambda look: None)
+    tracer.listen(lambda look: None)
     tracer.resume(sys._getframe())
     assert tracer.is_tracing and sys.gettrace() is None
     sys.settrace(theirs)
@@ -302,6 +304,23 @@ def test_tracing_rests_until_the_next_epoch_is_nearly_over():
         jumps.has_jumped(Step(0, step, live_bytes=step // 1000 * 2**22), step)
         resting += [step] * jumps.is_between_leaps(step)
     assert resting[0] == 2000 and 2600 < resting[-1] < 2900
+
+
+def test_a_steady_climb_has_no_leaps_however_few_of_its_steps_are_recorded():
+    jumps = Jumps()
+    for step in (*range(1, 20), *range(20, 400, 10)):
+        jumps.has_jumped(Step(0, step, live_bytes=step * 2**19), step)
+    assert jumps.is_rising and not jumps.has_leapt
+
+
+def test_no_class_of_the_scripts_is_kept_alive_by_its_description():
+    local = type("Local", (torch.nn.Linear,), {"__module__": "torch.nn"})
+    library_kind, reference = kind_of(torch.nn.ReLU()), weakref.ref(local)
+    kind_of(local(1, 1))
+    forget_kinds()
+    del local
+    gc.collect()
+    assert reference() is None and kind_of(torch.nn.ReLU()) is library_kind
 
 
 def attachable():

@@ -134,6 +134,15 @@ def test_predictions_are_a_finding_if_nothing_used_them(use, exit_code, is_findi
     )
 
 
+def test_a_reader_further_down_excuses_predictions_unless_the_script_dies_collecting_them():
+    ahead = Use("main", "kept", "ahead")
+    assert not judged(made_up(PREDICTING, leak, ahead)).findings
+    assert judged(made_up(PREDICTING, leak, ahead), exit_code=-9).findings
+    steps = len(PREDICTING)
+    then_trains = made_up(PREDICTING + [TRAINING] * 9, lambda n: leak(min(n, steps)), ahead)
+    assert not judged(then_trains, exit_code=-9).findings
+
+
 def joins(line, loop=TRAINING, in_module=False, step_bytes=MIB):
     return [
         Sample(loop, n, False, [Operation("join", at(line), 1, 0.001, n * step_bytes, in_module)])
@@ -212,8 +221,7 @@ def test_open_descriptors_with_a_holder_and_without():
     def labels(n):
         return [held("labels", n, 64, descriptors=n)]
 
-    assert not judged(made_up(PREDICTING, labels, descriptors=lambda n: 9 + n)).findings
-    (found,) = judged(made_up(PREDICTING * 2, labels, descriptors=lambda n: 9 + n)).findings
+    (found,) = judged(made_up(PREDICTING, labels, descriptors=lambda n: 9 + n)).findings
     assert (found.kind, found.holder, found.count) == ("open_descriptors", "labels[*]", 1)
     assert not judged(made_up(80, labels, descriptors=lambda n: 9)).findings
     assert kinds(made_up(80, descriptors=lambda n: 9 + n)) == ["open_descriptors"]

@@ -74,6 +74,11 @@ class Step:
     input_shapes: int = 0
     """How many different ones the models have had so far."""
 
+    @property
+    def all_live_bytes(self) -> int:
+        """With Python's small objects, which the heap's count leaves out."""
+        return (self.live_bytes or 0) + PYTHON_BLOCK_BYTES * (self.python_blocks or 0)
+
 
 @dataclass(frozen=True)
 class Holding:
@@ -125,7 +130,8 @@ class Stored:
 class Use:
     scope: str
     path: str
-    when: Literal["in_loop", "afterwards", "never"]
+    when: Literal["in_loop", "afterwards", "ahead", "never"]
+    """`ahead`: a line further down in a running function reads it, and was not waited for."""
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ class Kind:
 
 
 _known: dict[int, Kind] = {}
+_mortal_ids: list[int] = []
 
 
 def kind_of(value: Any) -> Kind:
@@ -71,6 +72,16 @@ def _is_written_in_c(kind: type) -> bool:
     return makes_itself or bool(_of_type(kind, "__flags__") & _IMMUTABLE_TYPE_FLAG)
 
 
+def _lives_with_its_library(kind: type) -> bool:
+    if _of_type(kind, "__flags__") & _IMMUTABLE_TYPE_FLAG:
+        return True
+    name = _of_type(kind, "__dict__").get("__module__")
+    module = sys.modules.get(name) if type(name) is str and name != "__main__" else None
+    if not issubclass(type(module), types.ModuleType) or is_users_module(module):
+        return False
+    return _generic_dict(id(module), None).get(_of_type(kind, "__name__")) is kind
+
+
 def _describe(kind: type) -> Kind:
     lineage = _of_type(kind, "__mro__")
     ancestors = frozenset(map(id, lineage))
@@ -79,6 +90,8 @@ def _describe(kind: type) -> Kind:
     fields = next((table["_fields"] for table in tables if "_fields" in table), ())
     if len(_known) >= _MOST_REMEMBERED:
         _known.clear()
+    if not _lives_with_its_library(kind):
+        _mortal_ids.append(id(kind))
     described = _known[id(kind)] = Kind(
         kind,
         _of_type(kind, "__name__"),
@@ -106,14 +119,25 @@ def _describe(kind: type) -> Kind:
 
 
 def forget_kinds() -> None:
-    """The memory of a class keeps it alive."""
-    _known.clear()
+    """The memory of a class keeps it alive, so only those that would live anyway stay."""
+    while _mortal_ids:
+        _known.pop(_mortal_ids.pop(), None)
 
 
 def attributes_of(value: Any) -> dict[Any, Any]:
     """The instance's own dict, past any `__getattribute__` or `__dict__` property. Not a copy."""
     found: dict[Any, Any] = _generic_dict(id(value), None) if kind_of(value).has_dict else {}
     return found
+
+
+def is_module_with_weights(module: torch.nn.Module) -> bool:
+    attributes = _generic_dict(id(module), None)
+    for name in ("_modules", "_parameters"):
+        table = dict.get(attributes, name)
+        # A TorchScript module's tables are no dicts, and have no size.
+        if table is not None and (not issubclass(type(table), dict) or dict.__len__(table)):
+            return True
+    return False
 
 
 def class_attributes(kind: type) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pitfalls.diagnose.capture.events import Nesting
 from pitfalls.diagnose.capture.graphs import GraphWalker
 from pitfalls.diagnose.capture.places import Line
 from pitfalls.diagnose.capture.schedule import Schedule
+from pitfalls.diagnose.capture.sites import Site
 from pitfalls.diagnose.capture.steps import Loop, StepFinder
 from pitfalls.diagnose.capture.tracer import Guard, Tracer
 from pitfalls.diagnose.capture.vitals import Vitals
@@ -86,7 +87,7 @@ class Instrument:
     def on_script_end(self) -> None:
         """Not after `os._exit`, a kill or --steps."""
 
-    def after_backward(self, frame: FrameType, outputs: Any, time_s: float) -> None:
+    def after_backward(self, site: Site, outputs: Any, time_s: float) -> None:
         pass
 
     def after_optimizer(self, optimizer: Any) -> None:

@@ -31,7 +31,8 @@ _MOST_INDEXED_IN_DEQUE = 20_000
 _MOST_NAMED_KEYS = 16
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _SEQUENCES = (list, tuple, deque)
-_COMMON_CONTAINERS = frozenset(map(id, (dict, list, tuple, set, OrderedDict)))
+_HOLDS_NOTHING_IF_FALSE = frozenset(map(id, (dict, list, tuple, set, OrderedDict, types.NoneType)))
+_SETTINGS = frozenset(map(id, (bool, int, float)))
 
 
 class Link(NamedTuple):
@@ -90,12 +91,15 @@ def _links(owner: Any, kind: Kind, sample_size: int) -> Iterator[Link]:
             yield from (Link("", x) for x in held)
 
 
-def _named(pairs: Iterable[tuple[Any, Any]]) -> Iterator[Link]:
-    for name, value in pairs:
+def _named(pairs: Iterable[tuple[Any, Any]]) -> list[Link]:
+    return [
+        Link(f"[{name}]" if name.isdigit() else f".{name}", value, name)
+        for name, value in pairs
         # Each module has a dozen empty hook tables, which would be most of a census.
-        is_empty = value is None or (id(type(value)) in _COMMON_CONTAINERS and not value)
-        if not is_empty and type(name) is str and name[:2] != "__":
-            yield Link(f"[{name}]" if name.isdigit() else f".{name}", value, name)
+        if (id(type(value)) not in _HOLDS_NOTHING_IF_FALSE or value)
+        and type(name) is str
+        and name[:2] != "__"
+    ]
 
 
 def _spread(length: int, sample_size: int) -> Iterable[int]:
@@ -157,13 +161,15 @@ def _function_links(function: types.FunctionType) -> Iterator[Link]:
 
 def _attribute_links(owner: Any, kind: Kind) -> Iterator[Link]:
     attributes = attributes_of(owner)
-    if attributes is not owner:  # `self.__dict__ = self`
-        is_module = kind.derives_from(torch.nn.Module)
-        for link in _named(list(dict.items(attributes))):
-            if is_module and link.key in _MODULE_TABLES and kind_of(link.child).base is dict:
+    if kind.derives_from(torch.nn.Module):
+        pairs = [x for x in list(dict.items(attributes)) if id(type(x[1])) not in _SETTINGS]
+        for link in _named(pairs):
+            if link.key in _MODULE_TABLES and issubclass(type(link.child), dict):
                 yield from _named(list(dict.items(link.child)))
             else:
                 yield link
+    elif attributes is not owner:  # `self.__dict__ = self`
+        yield from _named(list(dict.items(attributes)))
     for name, slot in kind.slots:
         with tolerating(AttributeError):
             yield from _named([(name, slot.__get__(owner))])
@@ -184,10 +190,3 @@ def child_at(owner: Any, label: str, key: str | int | None) -> Any:
     if not label:  # inside an object written in C, only a container can lead on
         children.sort(key=lambda child: size_of(child) or 0)
     return children[-1] if children else None
-
-
-def is_module_with_weights(module: torch.nn.Module) -> bool:
-    attributes = attributes_of(module)
-    tables = (dict.get(attributes, name) for name in ("_parameters", "_modules"))
-    # A TorchScript module's tables are no dicts, and have no size.
-    return any(table is not None and size_of(table) != 0 for table in tables)

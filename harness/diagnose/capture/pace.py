@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pitfalls.diagnose.capture.census import QUICK_OBJECTS, THOROUGH_OBJECTS
+from pitfalls.diagnose.capture.census import QUICK_OBJECTS, THOROUGH_OBJECTS, Key
 from pitfalls.diagnose.capture.kit import Kit
 from pitfalls.diagnose.capture.schedule import Budget
 from pitfalls.diagnose.capture.steps import Loop
-from pitfalls.store.recording import PYTHON_BLOCK_BYTES, Step
+from pitfalls.store.recording import Step
 
 _SET_UP_STEPS = 3
 _JUMP_BYTES = 256 * 1024
@@ -20,9 +20,11 @@ _LEAP_MARGIN_SHARE = 0.1
 _JUMPS_OF_A_CLIMB = 3
 _JUMPS_OF_A_HIDDEN_CLIMB = 8
 _CHEAP_CENSUS_S = 0.01
+_MOST_DOUBLINGS = 3
 _URGENT_CENSUSES = 4
 # Once a climb is certain, only its falls and its end are news.
 _DENSE_CENSUSES = 6
+_KNOWN_CLIMB_STEPS = 12
 _FOLLOW_FACTOR = 4
 _SURE_STEPS = (2, 3)
 _MOST_SURE_CENSUSES = 8
@@ -36,6 +38,8 @@ class Jumps:
     def __init__(self) -> None:
         self.count = self.live_bytes = 0
         self.has_more_descriptors = False
+        self.is_rising = False
+        """The last recorded step was a jump, so nothing has levelled off yet."""
         self.has_leapt = False
         """The last jump was large and came after a quiet time, as at the end of an epoch."""
         self._top_bytes = self._top_descriptors = self._recent_top_bytes = 0
@@ -51,8 +55,8 @@ class Jumps:
         return step < last + (last - before) - margin
 
     def has_jumped(self, vitals: Step, step: int) -> bool:
-        live_bytes = (vitals.live_bytes or 0) + PYTHON_BLOCK_BYTES * (vitals.python_blocks or 0)
-        self.live_bytes, descriptors = live_bytes, vitals.descriptors or 0
+        self.live_bytes = live_bytes = vitals.all_live_bytes
+        descriptors = vitals.descriptors or 0
         if step <= _SET_UP_STEPS:
             self._top_bytes, self._top_descriptors = live_bytes, descriptors
         self._recent_top_bytes = max(self._recent_top_bytes, live_bytes)
@@ -61,11 +65,14 @@ class Jumps:
             self._window_start_step, self._recent_top_bytes = step, 0
         rise_bytes = live_bytes - self._top_bytes
         has_opened = descriptors - self._top_descriptors >= _JUMP_DESCRIPTORS
-        if rise_bytes < _JUMP_BYTES and not has_opened:
+        was_rising, self.is_rising = self.is_rising, rise_bytes >= _JUMP_BYTES or has_opened
+        if not self.is_rising:
             return False
         self.count += 1
         self.has_more_descriptors |= has_opened
-        if rise_bytes >= _LEAP_BYTES and step - self._last_jump_step > _QUIET_STEPS:
+        # Steps that went unrecorded are no quiet time.
+        was_quiet = not was_rising and step - self._last_jump_step > _QUIET_STEPS
+        if rise_bytes >= _LEAP_BYTES and was_quiet:
             self.has_leapt, self._leap_steps = True, [*self._leap_steps[-1:], step]
         self._last_jump_step = step
         self._top_bytes = max(self._top_bytes, live_bytes)
@@ -80,24 +87,29 @@ class CensusPace:
         self._kit = kit
         self._has_jumped = False
         self._was_cheap = True
-        self._hidden_jumps = self._sure_censuses = 0
+        self._hidden_jumps = self._sure_censuses = self._vain_censuses = 0
         self._urgent_left = self._hurried_censuses = self._follow_until_step = 0
-        self._last_step = self._last_live_bytes = 0
+        self._last_step = self._last_live_bytes = self._newest_climb_step = 0
+        self._climbers: set[Key] = set()
 
     @property
     def most_objects(self) -> int:
         """It never falls again, or what lies deep would seem to have been emptied."""
         return THOROUGH_OBJECTS if self._hidden_jumps >= _JUMPS_OF_A_HIDDEN_CLIMB else QUICK_OBJECTS
 
-    def hurry(self) -> None:
+    def hurry(self, key: Key) -> None:
         """This census has seen something costly grow."""
+        if key not in self._climbers:
+            self._climbers.add(key)
+            self._newest_climb_step = self._kit.steps
         self._hurried_censuses += self._urgent_left < _URGENT_CENSUSES
-        self._urgent_left = _URGENT_CENSUSES
+        self._urgent_left, self._vain_censuses = _URGENT_CENSUSES, 0
         # Only looks long after the last rise can tell a full buffer from a slow leak.
         self._follow_until_step = _FOLLOW_FACTOR * self._kit.steps
 
     def start_over(self) -> None:
         self.last_steps.clear()
+        self._climbers.clear()
         self._urgent_left = self._hurried_censuses = self._follow_until_step = 0
 
     def budget_if_due(self, loop: Loop) -> Budget | None:
@@ -112,18 +124,33 @@ class CensusPace:
     def _is_urgently_due(self, loop: Loop) -> bool:
         schedule, jumps, last = self._kit.schedule, self.jumps, self.last_steps.get(loop, 0)
         is_climbing = self._was_cheap or jumps.has_leapt or jumps.count >= _JUMPS_OF_A_CLIMB
-        is_active = (self._has_jumped and is_climbing) or self._urgent_left > 0
+        is_active = (self._has_jumped and is_climbing and self._is_far()) or self._urgent_left > 0
         if not is_active and self._kit.steps > self._follow_until_step:
             return False
         is_early = self._hurried_censuses < _DENSE_CENSUSES
         if schedule.allows(schedule.urgent_censuses) or (is_early and self._urgent_left):
             has_fallen = self._last_live_bytes - jumps.live_bytes >= _JUMP_BYTES
             is_news = is_active and (is_early or has_fallen or jumps.has_leapt)
+            if not is_news and self._is_known_climb(loop):
+                return loop.steps - last >= min(last, self._last_step - self._newest_climb_step)
             return loop.steps - last >= last // (16 if is_news else 4)
         # A loop that starts late gets its first looks, though those before it used the budget.
         if loop.steps <= _NEW_LOOP_STEPS and schedule.allows(schedule.urgent_censuses, times=3):
             return loop.steps >= _OVER_BUDGET_FACTOR * last
         return self._kit.steps >= _OVER_BUDGET_FACTOR * self._last_step
+
+    def _is_known_climb(self, loop: Loop) -> bool:
+        """That it goes on is no news, and the jumps show its end at once."""
+        seen_steps = min(self.last_steps.get(loop, 0), self._last_step - self._newest_climb_step)
+        return self.jumps.is_rising and self._urgent_left > 0 and seen_steps >= _KNOWN_CLIMB_STEPS
+
+    def _is_far(self) -> bool:
+        """Each census that a jump called for in vain doubles the rise that calls for the next."""
+        jumps = self.jumps
+        if not self._vain_censuses or jumps.has_leapt or jumps.has_more_descriptors:
+            return True
+        least_rise_bytes = _JUMP_BYTES << min(self._vain_censuses, _MOST_DOUBLINGS)
+        return jumps.live_bytes - self._last_live_bytes >= least_rise_bytes
 
     def _is_calmly_due(self, loop: Loop) -> bool:
         # A loader starts many workers, and each would pay anew. A first step is mostly set-up.
@@ -133,15 +160,19 @@ class CensusPace:
             self._sure_censuses += 1
             return True
         schedule, last = self._kit.schedule, self.last_steps.get(loop, 0)
-        return loop.steps - last >= last // 4 and schedule.allows(schedule.calm_censuses)
+        # A climb that is being followed has had its looks from the other budget.
+        followed_s = schedule.urgent_censuses.spent_s * self._is_known_climb(loop)
+        is_affordable = schedule.allows(schedule.calm_censuses, cost_s=followed_s)
+        return loop.steps - last >= last // 4 and is_affordable
 
     @contextmanager
     def looking(self, loop: Loop, budget: Budget) -> Iterator[None]:
         self.last_steps[loop], self._last_step = loop.steps, self._kit.steps
         self._last_live_bytes = self.jumps.live_bytes
+        self._vain_censuses += self._has_jumped
         self._has_jumped = self.jumps.has_leapt = False
         self._urgent_left = max(0, self._urgent_left - 1)
         before_s = budget.spent_s
-        with budget.spending():
+        with budget:
             yield
         self._was_cheap = budget.spent_s - before_s <= _CHEAP_CENSUS_S

@@ -1,7 +1,5 @@
 """What the probes may cost. Each kind of work has an allowance, and a share of the run's time."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter, thread_time
 
@@ -9,29 +7,30 @@ _TRACE_EVENTS = 1_000_000
 _TRACE_EVENTS_PER_S = 20_000
 
 
-@dataclass
+@dataclass(slots=True)
 class Budget:
+    """`with budget:` bills it for the thread's own time. On a busy machine, waiting is no cost."""
+
     allowance_s: float
     share: float
     spent_s: float = 0.0
+    _started_s: float = 0.0
 
-    @contextmanager
-    def spending(self) -> Iterator[None]:
-        started_s = thread_time()  # on a busy machine, waiting is not our cost
-        try:
-            yield
-        finally:
-            self.spent_s += thread_time() - started_s
+    def __enter__(self) -> None:
+        self._started_s = thread_time()
+
+    def __exit__(self, *_: object) -> None:
+        self.spent_s += thread_time() - self._started_s
 
 
 class Schedule:
     def __init__(self) -> None:
-        self.steps = Budget(0.02, 0.002)
-        self.gradients = Budget(0.005, 0.002)
+        self.steps = Budget(0.01, 0.001)
+        self.gradients = Budget(0.005, 0.001)
         self.calm_censuses = Budget(0.015, 0.002)
         self.urgent_censuses = Budget(0.3, 0.03)
         """Once something is piling up."""
-        self.samples = Budget(0.015, 0.002)
+        self.samples = Budget(0.015, 0.001)
         self._first_step_s: float | None = None
 
     def elapsed_s(self) -> float:

@@ -148,12 +148,14 @@ class Session:
         self._thread_trains |= event in _TRAINING_EVENTS
         tracer = watch.kit.tracer
         if tracer.is_on:
-            tracer.pause()
+            tracer.pause(is_models_return=event == "after_forward")
         result = getattr(watch, event)(frame, *details)
         if self._writer.has_pending:
-            with watch.kit.schedule.steps.spending(), tolerating(OSError):
+            with watch.kit.schedule.steps, tolerating(OSError):
                 self._writer.flush()
-        if tracer.is_on or tracer.on_look or tracer.on_every_line:
+        is_wanted = tracer.is_on or tracer.on_look or tracer.on_every_line
+        # Only a call that begins a step has a result, and only its return is announced.
+        if is_wanted and not (result is not None and tracer.rests_in_model()):
             tracer.resume(frame)
         return result
 

@@ -3,6 +3,7 @@
 A step's own work empties the processor's caches, so every function that an event calls is slow.
 """
 
+from collections import Counter
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ class Site(NamedTuple):
     line: Line | None
     is_rehearsal: bool
     """A compiler or an exporter is making the call."""
-    user_codes: tuple[CodeType, ...]
+    user_code_ids: frozenset[int]
+    recursive_code_ids: frozenset[int]
     codes: tuple[CodeType, ...]
     """Kept, so that no other code gets their ids."""
 
@@ -38,12 +40,14 @@ def _describe(frame: FrameType | None, offsets: tuple[int, ...]) -> Site:
     if len(_known) >= _MOST_REMEMBERED:
         _known.clear()
     files = (outer.f_code.co_filename for outer in stack(frame))
+    calls = Counter(id(outer.f_code) for outer in user_frames(frame))
     site = _known[offsets] = Site(
         # By line: Python compiles a `while` condition twice, and specialises calls in place.
         tuple(part for outer in stack(frame) for part in (id(outer.f_code), outer.f_lineno)),
         user_line(frame),
         any(file.endswith(_MODEL_TRACERS) and is_torch_file(file) for file in files),
-        tuple(outer.f_code for outer in user_frames(frame)),
+        frozenset(calls),
+        frozenset(code_id for code_id, count in calls.items() if count > 1),
         tuple(outer.f_code for outer in stack(frame)),
     )
     return site

@@ -4,15 +4,15 @@ A call site is the whole stack. A step ends when a site comes round again: that 
 step, else of a backward, else of a top-level module call with no backward since.
 """
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
 from pitfalls.diagnose.capture.graphs import GraphWalker
-from pitfalls.diagnose.capture.places import Line, user_frames, user_line
-from pitfalls.diagnose.capture.sites import site_of
+from pitfalls.diagnose.capture.places import Line, user_frames
+from pitfalls.diagnose.capture.sites import Site, site_of
 from pitfalls.diagnose.capture.tracer import mark_frame
 from pitfalls.store.recording import LoopKind
 
@@ -82,7 +82,7 @@ class StepFinder:
         self._inner_calls += 1
         return self._inner_calls <= 2 * self._usual_inner_calls
 
-    def after_optimizer(self, frame: FrameType, optimizer: object) -> Loop | None:
+    def after_optimizer(self, call: Site, optimizer: object) -> Loop | None:
         for site in self._lone_backwards:
             self._training_sites.discard(site)
             # More than that were the steps of an earlier loop, which had no optimizer.
@@ -90,9 +90,9 @@ class StepFinder:
                 self._on_drop(self.loops.pop(site))
         self._optimized_backwards |= self._lone_backwards
         self._lone_backwards.clear()
-        return self._training_event((id(optimizer), site_of(frame).key), frame)
+        return self._training_event((id(optimizer), call.key), call)
 
-    def after_backward(self, frame: FrameType, roots: Callable[[], list[Any]]) -> Loop | None:
+    def after_backward(self, call: Site, roots: Callable[[], list[Any]]) -> Loop | None:
         """`roots` gives the nodes that the backward started from."""
         self._forward_sites.clear()
         if self._inner_calls:
@@ -108,21 +108,24 @@ class StepFinder:
             elif loop.nodes:
                 loop.may_be_inner = False
                 loop.misses += 1
-        site = site_of(frame).key
+        site = call.key
         if site in self._optimized_backwards:
             return None
         self._lone_backwards.add(site)
-        return self._training_event(site, frame)
+        return self._training_event(site, call)
 
-    def before_forward(self, frame: FrameType, module: object) -> Loop | None:
+    def before_forward(self, frame: FrameType, call: Site, module: object) -> Loop | None:
         caller = (id(frame.f_code), frame.f_lasti)
-        outermost = self._outermost_recursion(frame)
+        self._recursive |= call.recursive_code_ids
+        outermost = None
+        if not self._recursive.isdisjoint(call.user_code_ids):
+            outermost = [x for x in user_frames(frame) if id(x.f_code) in self._recursive][-1]
         if outermost is not None and not mark_frame(outermost):
             self._inner_callers.add(caller)
             return None  # another node of the same tree
-        outside = outermost.f_back if outermost else frame
+        outside = site_of(outermost.f_back) if outermost else call
         # One line can call several modules. In a tree, any of them may be the first.
-        site = (site_of(outside).key, None if outermost else id(module))
+        site = (outside.key, None if outermost else id(module))
         if site in self._inner_sites:
             return None
         if site not in self._forward_sites:
@@ -131,7 +134,7 @@ class StepFinder:
         self._forward_sites = {site}
         # A pass is only known for one at its second call.
         is_under_way = site in self.loops and self.loops[site] is self._last_loop
-        loop = self._step(site, outside, "forward", 1 if is_under_way else 2)
+        loop = self._step(site, outside.line, "forward", 1 if is_under_way else 2)
         loop.caller = caller
         return loop
 
@@ -144,7 +147,7 @@ class StepFinder:
     def after_fetch(self) -> Loop:
         return self._step("fetch", None, "fetch", 1)
 
-    def _training_event(self, site: Hashable, frame: FrameType) -> Loop | None:
+    def _training_event(self, site: Hashable, call: Site) -> Loop | None:
         self._forward_sites.clear()
         if self._training_sites and site not in self._training_sites:
             self._training_sites.add(site)  # a second optimizer in the same step, say
@@ -153,23 +156,12 @@ class StepFinder:
         self._training_sites, self._leading_site = {site}, site
         for loop in self.loops.values():
             loop.nodes.clear()
-        return self._step(site, frame, "training", 1 + was_passed_over)
+        return self._step(site, call.line, "training", 1 + was_passed_over)
 
-    def _step(self, site: Hashable, frame: FrameType | None, kind: LoopKind, steps: int) -> Loop:
+    def _step(self, site: Hashable, line: Line | None, kind: LoopKind, steps: int) -> Loop:
         if site not in self.loops:
-            self.loops[site] = Loop(self._loops_found, kind, user_line(frame))
+            self.loops[site] = Loop(self._loops_found, kind, line)
             self._loops_found += 1
         self._last_loop = self.loops[site]
         self._last_loop.steps += steps
         return self._last_loop
-
-    def _outermost_recursion(self, frame: FrameType) -> FrameType | None:
-        codes = site_of(frame).user_codes
-        if len(set(map(id, codes))) < len(codes):
-            self._recursive.update(x for x, calls in Counter(map(id, codes)).items() if calls > 1)
-        if self._recursive.isdisjoint(map(id, codes)):
-            return None
-        frames = list(user_frames(frame))
-        return next(
-            (outer for outer in reversed(frames) if id(outer.f_code) in self._recursive), None
-        )

@@ -1,8 +1,7 @@
-"""Traces the user's lines to see which one adds to a holding, and whether any reads it."""
+"""Traces the user's lines to see which one adds to a holding."""
 
 import re
 import weakref
-from dataclasses import dataclass
 from itertools import pairwise
 from types import CodeType
 from typing import Any, NamedTuple
@@ -18,7 +17,8 @@ from pitfalls.diagnose.capture.reads import names_by_line
 from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.diagnose.capture.tracer import Look
-from pitfalls.store.recording import Holding, Stored, Use
+from pitfalls.diagnose.capture.uses import Unread, Uses
+from pitfalls.store.recording import Holding, Stored
 
 _MOST_WATCHES = 8
 _CLOSE_STEPS = 2
@@ -153,23 +153,11 @@ class PathWatch:
             self.origin = origin._replace(line=origin.line or look.ran)
 
 
-@dataclass
-class _Unread:
-    key: Key
-    name: str
-    line: Line
-    loop: Loop
-    interruptions: int
-    is_stored_by_name: bool = False
-
-
 class Stores:
-    def __init__(self, kit: Kit) -> None:
-        self._kit = kit
+    def __init__(self, kit: Kit, uses: Uses) -> None:
+        self._kit, self._uses = kit, uses
         self._watches: dict[Key, PathWatch] = {}
         self._attempts: dict[Key, int] = {}
-        self._unread: list[_Unread] = []
-        self._just_read: list[_Unread] = []
         self._origins = Origins(kit.nesting)
         self._may_rest = False
 
@@ -199,12 +187,6 @@ class Stores:
 
     def on_step(self, loop: Loop, *, may_rest: bool) -> None:
         self._may_rest = may_rest
-        for unread in self._just_read:
-            if unread.loop is loop:
-                self._kit.record(Use(*unread.key, "in_loop"))
-        self._just_read.clear()
-        if loop.kind == "training":
-            self._unread.clear()
         for key, watch in list(self._watches.items()):
             watch.steps += 1
             is_over = watch.steps >= _CLOSE_STEPS
@@ -220,15 +202,15 @@ class Stores:
         if loop.kind == "forward" and watch.is_costly:
             name = re.findall(r"(?:^|\.)(\w+)", re.sub(r"\[.*?\]", "", key[1]))[-1]
             by_name = watch.code and name in names_by_line(watch.code, only_reads=False)[line[1]]
-            unread = _Unread(key, name, line, loop, self._kit.tracer.interruptions, bool(by_name))
-            self._unread.append(unread)
+            interruptions = self._kit.tracer.interruptions
+            self._uses.await_read(Unread(key, name, line, loop, interruptions, bool(by_name)))
 
     def _listen(self) -> None:
         tracer = self._kit.tracer
-        tracer.on_look.discard(self._on_look)
-        if self._unread or self.is_looking_closely or (self._watches and not self._may_rest):
-            tracer.on_look.add(self._on_look)
+        if self.is_looking_closely or (self._watches and not self._may_rest):
+            tracer.listen(self._on_look)
         else:
+            tracer.drop(self._on_look)
             for watch in self._watches.values():
                 watch.forget()
         if self.is_looking_closely:
@@ -236,31 +218,15 @@ class Stores:
 
     def _on_look(self, look: Look) -> None:
         kit = self._kit
-        if self._watches:
-            self._origins.on_look(look)
+        self._origins.on_look(look)
         for key, watch in self._watches.items():
             before = watch.line, watch.origin
             watch.check(look, self._origins)
             if watch.line and (watch.line, watch.origin) != before:
                 made_at = kit.place_or_none(watch.origin.line)
                 kit.record(Stored(*key, kit.place(watch.line), made_at, watch.origin.in_module))
-        if self._unread and look.event == "line":
-            names = names_by_line(look.frame.f_code, only_reads=True)[look.frame.f_lineno]
-            for unread in [
-                x for x in self._unread if x.name in names and x.line != kit.tracer.line
-            ]:
-                self._unread.remove(unread)
-                self._just_read.append(unread)
-                kit.record(Use(*unread.key, "afterwards"))
-
-    def on_script_end(self) -> None:
-        tracer = self._kit.tracer
-        for unread in self._unread:
-            saw_all = unread.interruptions == tracer.interruptions and tracer.is_tracing
-            if unread.is_stored_by_name and saw_all:
-                self._kit.record(Use(*unread.key, "never"))
 
     def close(self) -> None:
         self._watches.clear()
-        self._unread.clear()
         self._listen()
+        self._uses.close()

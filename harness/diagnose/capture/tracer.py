@@ -105,14 +105,15 @@ class Tracer:
         self.guard = guard
         self.on_every_line: set[Callable[[Line | None], None]] = set()
         """Cheap listeners, told which line runs next."""
-        self.on_look: set[Callable[[Look], None]] = set()
+        self.on_look: dict[Callable[[Look], None], bool] = {}
+        """For each listener, whether it needs the lines within the loop's own module call."""
         self.is_on = False
         self.line: Line | None = None
         self.thread = self.calls = self.events = self.most_events = self.looks = 0
         self.interruptions = 0
         """Goes up whenever lines may have run unseen."""
         self._runs: Counter[Line | None] = Counter()
-        self._looked = False
+        self._looked = self._is_resting = False
         self._unhide: Undo = lambda: None
 
     @property
@@ -128,14 +129,27 @@ class Tracer:
     def is_tracing(self) -> bool:
         return _active is self and gettrace() is _on_call
 
+    def listen(self, listener: Callable[[Look], None], *, in_models: bool = True) -> None:
+        self.on_look[listener] = in_models
+
+    def drop(self, listener: Callable[[Look], None]) -> None:
+        self.on_look.pop(listener, None)
+
     def refresh(self) -> None:
         self._runs.clear()
 
-    def pause(self) -> None:
+    def pause(self, *, is_models_return: bool = False) -> None:
         """While our own code runs, which would only cost time."""
-        if _active is self and gettrace() is not _on_call:
+        is_expected, self._is_resting = self._is_resting and is_models_return, False
+        if _active is self and gettrace() is not _on_call and not is_expected:
             self.stop()
         _uninstall()
+
+    def rests_in_model(self) -> bool:
+        """In place of `resume`. Any trace function slows all Python code, torch's included."""
+        is_needed = self.on_every_line or any(self.on_look.values())
+        self._is_resting = self.is_on and bool(self.on_look) and not is_needed
+        return self._is_resting
 
     def resume(self, frame: FrameType | None) -> None:
         """Traces from here on if anyone listens, and otherwise stops."""
@@ -147,9 +161,12 @@ class Tracer:
             _active, self._looked, self.thread = self, False, get_ident()
             self.is_on = True
             self._unhide = patch(sys, "gettrace", hiding(_on_call))
-        self.line = user_line(frame)
-        for outer in user_frames(frame):
-            outer.f_trace = outer.f_trace or _on_event
+        self.line = None
+        while frame is not None:
+            if is_user_file(frame.f_code.co_filename):
+                self.line = self.line or (frame.f_code.co_filename, frame.f_lineno)
+                frame.f_trace = frame.f_trace or _on_event
+            frame = frame.f_back
         settrace(_on_call)
 
     def stop(self) -> None:

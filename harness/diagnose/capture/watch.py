@@ -18,10 +18,9 @@ from pitfalls.diagnose.capture.instruments.holders import Holders
 from pitfalls.diagnose.capture.instruments.hooks import HookTables
 from pitfalls.diagnose.capture.instruments.operations import Operations
 from pitfalls.diagnose.capture.instruments.subnormals import SubnormalGradients
-from pitfalls.diagnose.capture.kinds import attributes_of, forget_kinds
+from pitfalls.diagnose.capture.kinds import attributes_of, forget_kinds, is_module_with_weights
 from pitfalls.diagnose.capture.kit import Instrument, Kit
-from pitfalls.diagnose.capture.links import is_module_with_weights
-from pitfalls.diagnose.capture.sites import site_of
+from pitfalls.diagnose.capture.sites import Site, site_of
 from pitfalls.diagnose.capture.steps import MOST_ACCUMULATED, Loop
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.probes.compiles import graphs_compiled
@@ -33,20 +32,21 @@ INSTRUMENTS = (
     *(Holders, HookTables, Cycles, Operations),
 )
 _ALWAYS_RECORDED_STEPS = 16
-_LONGEST_GAP_SHARE = 0.03
+_LONGEST_GAP_SHARE = 0.05
 _UNTHINNED_STEPS = 10_000
 _MOST_SHAPES = 4096
 
 
-def is_rehearsal(frame: FrameType) -> bool:
+def _site_of_step(frame: FrameType) -> Site | None:
     """A call by a compiler or exporter, or by a transform in a loader's worker, is no step."""
-    return site_of(frame).is_rehearsal or get_worker_info() is not None
+    site = site_of(frame)
+    return None if site.is_rehearsal or get_worker_info() is not None else site
 
 
 class Watch:
     def __init__(self, kit: Kit, step_limit: int) -> None:
         self.kit = kit
-        self.is_at_limit = False
+        self.is_at_limit = self._is_watched_closely = False
         self._step_limit = step_limit
         self._exits = ExitStack()
         self._exits.callback(kit.tracer.stop)
@@ -77,13 +77,13 @@ class Watch:
 
     def before_forward(self, frame: FrameType, module: torch.nn.Module, inputs: Any) -> Loop | None:
         # Losses and transforms have no weights, and may be called for each sample.
-        if not is_module_with_weights(module) or is_rehearsal(frame):
+        if not is_module_with_weights(module) or not (site := _site_of_step(frame)):
             return None
         if issubclass(type(module), torch.jit.ScriptModule):
             self.note_unseen("compiled")
         if inputs and type(inputs[0]) is torch.Tensor and not inputs[0].is_nested:
             self._input_shapes.add(hash(inputs[0].shape) % _MOST_SHAPES)
-        loop = self.kit.finder.before_forward(frame, module)
+        loop = self.kit.finder.before_forward(frame, site, module)
         # The step that this call begins would be one too many.
         self._on_step(loop, frame, self._step_limit + 1)
         self._nodes_before = nodes_created() or 0
@@ -94,20 +94,20 @@ class Watch:
         self.kit.finder.after_forward(loop, nodes, attributes_of(module).get("training") is True)
 
     def after_backward(self, frame: FrameType, outputs: Any, time_s: float) -> None:
-        if is_rehearsal(frame):
+        if not (site := _site_of_step(frame)):
             return
         for instrument in self._on_backward:
-            instrument.after_backward(frame, outputs, time_s)
+            instrument.after_backward(site, outputs, time_s)
         finder = self.kit.finder
-        loop = finder.after_backward(frame, lambda: nodes_of(outputs))
+        loop = finder.after_backward(site, lambda: nodes_of(outputs))
         self._on_step(loop, frame, self._step_limit + finder.has_optimizer * MOST_ACCUMULATED)
 
     def after_optimizer(self, frame: FrameType, optimizer: torch.optim.Optimizer) -> None:
-        if is_rehearsal(frame):
+        if not (site := _site_of_step(frame)):
             return
         for instrument in self._on_optimizer:
             instrument.after_optimizer(optimizer)
-        self._on_step(self.kit.finder.after_optimizer(frame, optimizer), frame, self._step_limit)
+        self._on_step(self.kit.finder.after_optimizer(site, optimizer), frame, self._step_limit)
 
     def after_fetch(self, frame: FrameType) -> None:
         self._on_step(self.kit.finder.after_fetch(), frame, None)
@@ -124,7 +124,9 @@ class Watch:
             is_undisturbed = kit.loop is loop and self._looks == kit.tracer.looks
             time_s = perf_counter() - self._step_started_s if is_undisturbed else None
             kit.steps += 1
-            if self._is_recorded(loop):
+            if self._is_watched_closely:
+                self._record_step(loop, frame, None)
+            elif self._is_recorded(loop):
                 self._record_step(loop, frame, time_s)
             kit.loop, self._looks = loop, kit.tracer.looks
             self._step_started_s = perf_counter()
@@ -133,7 +135,7 @@ class Watch:
 
     def _is_recorded(self, loop: Loop) -> bool:
         kit = self.kit
-        if loop.steps <= _ALWAYS_RECORDED_STEPS or any(x.needs_next_step for x in self.instruments):
+        if loop.steps <= _ALWAYS_RECORDED_STEPS:
             return True
         since = loop.steps - self._recorded.get(loop, 0)
         if since > loop.steps * _LONGEST_GAP_SHARE:
@@ -142,11 +144,9 @@ class Watch:
 
     def _record_step(self, loop: Loop, frame: FrameType, time_s: float | None) -> None:
         kit = self.kit
-        if any(instrument.needs_next_step for instrument in self.instruments):
-            time_s = None
         for instrument in self.instruments:
             instrument.before_step_ends(loop)
-        with kit.schedule.steps.spending():
+        with kit.schedule.steps:
             step = kit.vitals.read(loop.number, loop.steps, time_s, len(self._input_shapes))
             if self._live_source != kit.vitals.live_source:
                 self._live_source = kit.vitals.live_source
@@ -160,6 +160,7 @@ class Watch:
         kit.tracer.most_events = kit.schedule.most_trace_events()
         for instrument in self.instruments:
             instrument.on_step(loop, frame)
+        self._is_watched_closely = any(x.needs_next_step for x in self.instruments)
         if kit.tracer.on_look and kit.tracer.is_displaced:
             self.note_unseen("lines")
         forget_kinds()

@@ -104,6 +104,8 @@ class Evidence:
         if climb.loop.kind != "forward" or climb.outlasts_training or climb.pile.largest.bound:
             return False
         use = self.uses.get(climb.pile.key)
+        if use == "ahead":
+            return not self.was_cut_short or self.timeline.last_loop is not climb.loop
         return use != "never" and (use is not None or not self.was_cut_short)
 
     def shapes_vary(self, loop: LoopSteps) -> bool:

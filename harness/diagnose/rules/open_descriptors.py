@@ -11,8 +11,7 @@ from pitfalls.diagnose.rules.piles import Climb
 
 COSTLY_DESCRIPTORS = 16
 USUAL_LIMIT = 1024
-# What is let go again is a finding only from here on.
-BY_DESIGN_BOUND = 64
+# A buffer that has levelled off cannot reach the limit by itself.
 BOUNDED_BOUND = USUAL_LIMIT // 2
 
 
@@ -49,10 +48,7 @@ def _held(evidence: Evidence, climb: Climb) -> Finding | None:
         "Store a .clone() of the tensor." if is_shared else "Close each one, or open it in `with`.",
         until(climb),
     )
-    if climb.is_bounded or evidence.is_by_design(climb):
-        finding.is_note = climb.total(held) < (
-            BOUNDED_BOUND if climb.is_bounded else BY_DESIGN_BOUND
-        )
+    finding.is_note = climb.is_bounded and climb.total(held) < BOUNDED_BOUND
     finding = evidence.about(climb, finding, 0)
     finding.growth_share = None
     return finding

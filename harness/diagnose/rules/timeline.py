@@ -8,7 +8,6 @@ import numpy as np
 from pitfalls.analysis.series import Series
 from pitfalls.store.diagnosis_folder import Recording
 from pitfalls.store.recording import (
-    PYTHON_BLOCK_BYTES,
     Census,
     LoopDropped,
     LoopFound,
@@ -17,10 +16,6 @@ from pitfalls.store.recording import (
 )
 
 _WARM_UP_STEPS = 3
-
-
-def live_bytes_of(step: Step) -> float:
-    return (step.live_bytes or 0) + PYTHON_BLOCK_BYTES * (step.python_blocks or 0)
 
 
 @dataclass(eq=False)
@@ -35,7 +30,7 @@ class LoopSteps:
 
     @cached_property
     def live_bytes(self) -> Series:
-        return np.array([live_bytes_of(record) for record in self.records], dtype=np.float64)
+        return np.array([record.all_live_bytes for record in self.records], dtype=np.float64)
 
     @cached_property
     def numbers(self) -> Series:
@@ -68,6 +63,7 @@ class Timeline:
         }
         self.moments: list[Moment] = []
         self.steps = 0
+        self.last_loop: LoopSteps | None = None
         vitals = Step(-1, 0)
         for record in recording.records:
             if isinstance(record, Step):
@@ -76,12 +72,13 @@ class Timeline:
             elif isinstance(record, Census):
                 self.moments.append(Moment(record, vitals, vitals.loop in self.loops))
         self.looks = [moment for moment in self.moments if moment.is_valid]
-        self.live_bytes = np.array([live_bytes_of(x.vitals) for x in self.looks], dtype=np.float64)
+        self.live_bytes = np.array([x.vitals.all_live_bytes for x in self.looks], dtype=np.float64)
 
     def _add(self, step: Step) -> None:
         if loop := self.loops.get(step.loop):
             self.steps += step.number - loop.steps
             loop.steps = step.number
+            self.last_loop = self.last_loop if step.live_bytes is None else loop
             if step.live_bytes is not None and step.number > _WARM_UP_STEPS:
                 loop.records.append(step)
                 loop.overall_steps.append(self.steps)

@@ -8,7 +8,7 @@ import torch
 
 from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.places import Line, user_line
-from pitfalls.diagnose.capture.sites import site_of
+from pitfalls.diagnose.capture.sites import Site
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.store.recording import Backwards, BusiestLine
@@ -32,12 +32,12 @@ class BackwardPasses(Instrument):
         if not torch.is_anomaly_enabled():
             self._anomaly_line = user_line(frame)
 
-    def after_backward(self, frame: FrameType, outputs: Any, time_s: float) -> None:
+    def after_backward(self, site: Site, outputs: Any, time_s: float) -> None:
         before, self._counter = self._counter, nodes_created()
         self._latest.append((max(0, (self._counter or 0) - (before or 0)), time_s))
         self._passes += 1
         self._anomaly_passes += torch.is_anomaly_enabled()
-        self._line = site_of(frame).line
+        self._line = site.line
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         if loop.kind == "forward" and not loop.may_be_inner and loop.steps > 4:

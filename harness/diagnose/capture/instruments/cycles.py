@@ -71,7 +71,7 @@ class Cycles(Instrument):
         if self._steps_left:
             self._steps_left -= 1
             if not self._steps_left:
-                kit.tracer.on_look.discard(self._on_look)
+                kit.tracer.drop(self._on_look)
                 self._record()
         elif (
             self._rises >= _RISES_IN_A_ROW
@@ -82,7 +82,7 @@ class Cycles(Instrument):
             self._steps_left, self._checks_left = _TRACED_STEPS, _MOST_CHECKS
             scopes = map(variables_of, user_frames(frame))
             self._old = {id(value) for variables in scopes for value in variables.values()}
-            kit.tracer.on_look.add(self._on_look)
+            kit.tracer.listen(self._on_look)
         self.needs_next_step = self._steps_left > 0
         if self.needs_next_step:
             kit.tracer.refresh()

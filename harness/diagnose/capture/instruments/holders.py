@@ -21,6 +21,7 @@ from pitfalls.diagnose.capture.pace import CensusPace
 from pitfalls.diagnose.capture.sizes import size_of_item, tensor_field
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.diagnose.capture.stores import Stores, Suspect
+from pitfalls.diagnose.capture.uses import Uses
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.probes.memory import resident_and_peak_bytes
 from pitfalls.store.recording import Census, Holding
@@ -51,7 +52,8 @@ class _Track:
 class Holders(Instrument):
     def __init__(self, kit: Kit) -> None:
         super().__init__(kit)
-        self._stores = Stores(kit)
+        self._uses = Uses(kit)
+        self._stores = Stores(kit, self._uses)
         self._tracks: dict[Key, _Track] = {}
         self._lengths: dict[Key, float] = {}
         self._moments: list[tuple[int, int]] = []
@@ -62,11 +64,12 @@ class Holders(Instrument):
         self._stores.close()
 
     def on_script_end(self) -> None:
-        self._stores.on_script_end()
+        self._uses.on_script_end()
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         if not self._pace.last_steps.keys() <= set(self.kit.finder.loops.values()):
             self._start_over()
+        self._uses.on_step(loop, frame)
         self._stores.on_step(loop, may_rest=self._pace.jumps.is_between_leaps(self.kit.steps))
         if budget := self._pace.budget_if_due(loop):
             with self._pace.looking(loop, budget):
@@ -78,7 +81,7 @@ class Holders(Instrument):
         self._tracks = {key: _Track(track.holding) for key, track in self._tracks.items()}
         self._pace.start_over()
         self._stores.close()
-        self._stores = Stores(self.kit)
+        self._stores = Stores(self.kit, self._uses)
 
     def _look(self, loop: Loop, frame: FrameType) -> None:
         kit = self.kit
@@ -194,7 +197,7 @@ class Holders(Instrument):
             or (is_large and (has_more or track.rises >= 3))
         ) and now.bound != "capped"
         if is_costly:
-            self._pace.hurry()
+            self._pace.hurry((now.scope, now.path))
         is_notable = (
             now.item in ("tensor", "array", "RemovableHandle")
             or rate_bytes >= _SMALL_RISE_BYTES_PER_STEP

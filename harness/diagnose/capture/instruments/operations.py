@@ -31,7 +31,8 @@ _Key = tuple[_Kind, Line, bool]
 _FIRST_SAMPLED_STEP = 3
 _MOST_SURE_SAMPLES = 6
 _MOST_LOGS = 3
-_LOG_S_PER_NODE = 1e-4
+_MOST_LOGS_ON_CPU = 2
+_LOG_S_PER_NODE = 1.5e-4
 _MOST_EVENTS = 30_000
 _EVENT_S = 1e-6
 _MOST_MARKS = 4_000
@@ -105,7 +106,7 @@ class _Sampling:
         if getprofile() is self._function:
             setprofile(None)
         if self._log and get_ident() == self.thread:
-            with self._kit.schedule.samples.spending():
+            with self._kit.schedule.samples:
                 for kind, mark, time_s in reads_in(self._log.stop()):
                     if line := self._lines[mark]:
                         self.totals[kind, line, False].calls += 1
@@ -221,7 +222,8 @@ class Operations(Instrument):
         on_accelerator = kit.on_accelerator or torch.cuda.is_initialized()
         log_s = _LOG_S_PER_NODE * kit.nodes_per_backward * (loop.kind == "training")
         is_affordable = kit.schedule.allows(kit.schedule.samples, cost_s=log_s)
-        logs = self._logs[loop] < _MOST_LOGS and (is_affordable or (on_accelerator and has_room))
+        most_logs = _MOST_LOGS if on_accelerator else _MOST_LOGS_ON_CPU
+        logs = self._logs[loop] < most_logs and (is_affordable or (on_accelerator and has_room))
         if logs or (has_room and not taken) or loop in self._growing:
             self._logs[loop] += logs
             self._samples[loop] += 1

@@ -15,7 +15,7 @@ from pitfalls.diagnose.capture.kinds import attributes_of
 from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.origins import Origins
 from pitfalls.diagnose.capture.places import Line
-from pitfalls.diagnose.capture.sites import site_of
+from pitfalls.diagnose.capture.sites import Site
 from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.probes.subnormal_share import LAYOUTS, subnormals_in
@@ -72,8 +72,8 @@ class SubnormalGradients(Instrument):
         self._by_size: dict[int, list[int]] = {}
         self._turn = self._traced_steps = 0
 
-    def after_backward(self, frame: FrameType, outputs: Any, time_s: float) -> None:
-        self._line = site_of(frame).line
+    def after_backward(self, site: Site, outputs: Any, time_s: float) -> None:
+        self._line = site.line
         if self._origins and self._peak and outputs:
             self._loss_line = self._origins.of(outputs[0], self._line).line or self._loss_line
             self._note_peak(self._peak.share, self._peak.step)
@@ -83,7 +83,7 @@ class SubnormalGradients(Instrument):
         groups = attributes_of(optimizer).get("param_groups")
         is_due = self._turn < _SURE_LOOKS or schedule.allows(schedule.gradients)
         if type(groups) is list and is_due:
-            with schedule.gradients.spending():
+            with schedule.gradients:
                 lists = (group.get("params") for group in groups if type(group) is dict)
                 self._look([x for found in lists if type(found) is list for x in found])
 
@@ -111,14 +111,13 @@ class SubnormalGradients(Instrument):
         self.kit.record(self._peak)
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
-        listeners = self.kit.tracer.on_look
         if self._origins:
-            listeners.discard(self._origins.on_look)
+            self.kit.tracer.drop(self._origins.on_look)
             self._origins = None
         wants_line = self._peak and self._peak.share >= _SHARE_WORTH_A_COUNT and not self._loss_line
         if wants_line and self._traced_steps < _MOST_TRACED_STEPS:
             self._traced_steps += 1
             self._origins = Origins(self.kit.nesting)
-            listeners.add(self._origins.on_look)
+            self.kit.tracer.listen(self._origins.on_look)
             self.kit.tracer.refresh()
         self.needs_next_step = self._origins is not None
