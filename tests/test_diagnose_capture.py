@@ -10,12 +10,12 @@ from collections import deque, namedtuple
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 
 from pitfalls.diagnose.capture import collector
-from pitfalls.diagnose.capture.census import Scope, take_census
+from pitfalls.diagnose.capture.census import QUICK_OBJECTS, Scope, take_census
 from pitfalls.diagnose.capture.frames import generator_variables, variables_of
 from pitfalls.diagnose.capture.graphs import GraphWalker, nodes_of, numbers_of
 from pitfalls.diagnose.capture.instruments.cycles import bytes_in_cycle
@@ -189,6 +189,20 @@ def test_a_sample_stands_for_its_whole_container(kind, length):
     links = links_of(kind(range(length)))
     assert len(links) <= 32
     assert sum(link.weight for link in links) == pytest.approx(length)
+
+
+@given(st.lists(st.integers(1, 40), min_size=2, max_size=5).filter(lambda x: np.prod(x) < 10**5))
+@example([24, 128, 200])
+def test_nested_lists_are_counted_whole_by_a_census_too_short_to_visit_them(shape):
+    variables = {"log": np.random.default_rng(0).random(shape).tolist()}
+    tallies = take_census([Scope("main", variables, variables)], QUICK_OBJECTS).tallies
+    assert tallies["main", "log" + "[*]" * len(shape)].count == pytest.approx(np.prod(shape))
+
+
+def test_a_short_census_weighs_each_field_of_many_records():
+    log = [[(torch.zeros(1), torch.zeros(999)) for _ in range(30)] for _ in range(30)]
+    tallies = take_census([Scope("main", {}, {"log": log})], QUICK_OBJECTS).tallies
+    assert tallies["main", "log[*][*][*]"].size_bytes == pytest.approx(30 * 30 * 4000)
 
 
 def test_reading_variables_keeps_nothing_alive_and_changes_no_snapshot():

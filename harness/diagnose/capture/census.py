@@ -6,7 +6,7 @@ Starting from variables, not from `gc.get_objects()`, is far cheaper and gives e
 import itertools
 import sys
 import weakref
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -24,7 +24,7 @@ from pitfalls.diagnose.capture.kinds import (
     is_users_module,
     kind_of,
 )
-from pitfalls.diagnose.capture.links import ANY_ITEM, SAMPLE_SIZE, Link, links_of
+from pitfalls.diagnose.capture.links import ANY_ITEM, SAMPLE_SIZE, Link, links_of, spread
 from pitfalls.diagnose.capture.places import is_standard_file, is_torch_file, is_user_file, stack
 from pitfalls.diagnose.capture.sizes import Size, is_array, is_tensor, size_of_item, tensor_field
 from pitfalls.store.recording import Bound
@@ -189,14 +189,36 @@ def take_census(scopes: Iterable[Scope], most_objects: int = THOROUGH_OBJECTS) -
             for name, value in scope.variables.items()
             if type(name) is str and name[:2] != "__"
         ]
-        queue = deque(_hops(None, roots, met))
-        for _ in range(max(_LEAST_OBJECTS_PER_SCOPE, most_objects // 2)):
-            if not queue:
-                break
-            hop, most_objects = queue.popleft(), most_objects - 1
-            if links := _visit(hop, scope, inventory):
-                queue.extend(_hops(hop, links, met))
+        level = list(_hops(None, roots, met))
+        room = max(_LEAST_OBJECTS_PER_SCOPE, most_objects // 2)
+        while level and room:
+            owners, level = _thinned(level, room // 2)[:room], []
+            room, most_objects = room - len(owners), most_objects - len(owners)
+            for hop in owners:
+                if links := _visit(hop, scope, inventory):
+                    level.extend(_hops(hop, links, met))
     return inventory
+
+
+def _thinned(level: list[Hop], room: int) -> list[Hop]:
+    """A few items stand for all. If cut off, nested lists would seem to shrink as they grow."""
+    if len(level) <= room:
+        return level
+    groups: defaultdict[object, list[Hop]] = defaultdict(list)
+    for hop in level:
+        if ANY_ITEM in hop.path:
+            # The fields of a record differ, and an even stride could miss one in every record.
+            position = hop.link.key if hop.link.weight == 1 else None
+            groups[hop.path, id(type(hop.link.child)), position].append(hop)
+    dropped: set[Hop] = set()
+    for group in groups.values():
+        kept = [group[n] for n in spread(len(group), max(2, len(group) * room // len(level)))]
+        if len(kept) < len(group):
+            factor = sum(hop.weight for hop in group) / sum(hop.weight for hop in kept)
+            for hop in kept:
+                hop.weight, hop.sample = hop.weight * factor, hop.sample or id(hop.link.child)
+            dropped.update(set(group).difference(kept))
+    return [hop for hop in level if hop not in dropped]
 
 
 def _hops(owner: Hop | None, links: list[Link], met: dict[int, Hop]) -> Iterator[Hop]:

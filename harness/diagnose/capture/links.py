@@ -102,7 +102,7 @@ def _named(pairs: Iterable[tuple[Any, Any]]) -> list[Link]:
     ]
 
 
-def _spread(length: int, sample_size: int) -> Iterable[int]:
+def spread(length: int, sample_size: int) -> Iterable[int]:
     """Evenly spaced indices, from the first to the last."""
     if length <= sample_size:
         return range(length)
@@ -111,7 +111,7 @@ def _spread(length: int, sample_size: int) -> Iterable[int]:
 
 def _sequence_links(owner: Any, base: Any, sample_size: int) -> Iterator[Link]:
     length, item_at = base.__len__(owner), base.__getitem__
-    indices = list(_spread(length, sample_size))
+    indices = list(spread(length, sample_size))
     if base is deque and length > _MOST_INDEXED_IN_DEQUE:  # its middle is reached link by link
         indices = [*range(sample_size // 2), *range(length - sample_size // 2, length)]
     if base is list and length > 1:
@@ -122,7 +122,7 @@ def _sequence_links(owner: Any, base: Any, sample_size: int) -> Iterator[Link]:
             filler = None if sample[-1] is None else filler
             is_filled = map(operator.is_not, list.__iter__(owner), repeat(filler))
             filled = list(compress(count(), is_filled))
-            length, indices = len(filled), [filled[n] for n in _spread(len(filled), sample_size)]
+            length, indices = len(filled), [filled[n] for n in spread(len(filled), sample_size)]
     return (Link(ANY_ITEM, item_at(owner, n), n, length / len(indices)) for n in indices)
 
 
@@ -140,7 +140,7 @@ def _dict_links(owner: dict[Any, Any], sample_size: int) -> Iterator[Link]:
             yield from (Link(f"[{key!r}]", value, key) for key, value in pairs)
             return
         pairs = [pair for pair in pairs if pair[1] is not None] or pairs
-        length, pairs = len(pairs), [pairs[n] for n in _spread(len(pairs), sample_size)]
+        length, pairs = len(pairs), [pairs[n] for n in spread(len(pairs), sample_size)]
     for key, value in pairs:
         is_plain = type(key) is str or type(key) is int
         yield Link(ANY_ITEM, value, key if is_plain else None, length / len(pairs))
