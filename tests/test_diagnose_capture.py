@@ -6,6 +6,7 @@ import os
 import sys
 import weakref
 from collections import deque, namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 
-from pitfalls.diagnose.capture import collector
+from pitfalls.diagnose.capture import collector, vitals
 from pitfalls.diagnose.capture.census import QUICK_OBJECTS, Scope, take_census
 from pitfalls.diagnose.capture.frames import generator_variables, variables_of
 from pitfalls.diagnose.capture.graphs import GraphWalker, nodes_of, numbers_of
@@ -303,6 +304,26 @@ def test_the_tracer_hides_and_never_displaces_another(tracer):
         assert sys.gettrace() is theirs and sys._getframe().f_trace is None
     finally:
         sys.settrace(None)
+
+
+@pytest.mark.parametrize(
+    ("reading_s", "step_s", "heap_readings"),
+    [(0.0002, 0.002, 5), (0.002, 0.02, 2), (0.01, 0.02, 1), (0.01, 2.0, 5)],
+)
+def test_the_heap_is_read_only_while_the_steps_afford_it(
+    reading_s, step_s, heap_readings, monkeypatch
+):
+    times_s = [0.0]
+    for clock in ("perf_counter", "thread_time"):
+        monkeypatch.setattr(vitals, clock, lambda: sum(times_s))
+    heap = SimpleNamespace(live_source="heap", live_bytes=lambda: times_s.append(reading_s) or 0)
+    reader = vitals.Vitals(heap)
+    times_s.append(60.0)  # the script's set-up
+    reader.on_first_step_begun()
+    for number in range(1, 6):
+        times_s.append(step_s)
+        reader.read(0, number, None, 0)
+    assert times_s.count(reading_s) == heap_readings
 
 
 def test_an_early_high_does_not_mask_a_later_leak():

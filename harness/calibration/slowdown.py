@@ -17,15 +17,18 @@ from pitfalls.units import format_quantity
 
 _PAIRS = 16
 _STEPS = 200
+_STEP_S = 0.02
+_SIZINGS = 3
 _WHOLE_RUNS = 3
 _DIAGNOSE = ("-m", "pitfalls", "diagnose")
 # Left to adapt, glibc returns that loop's activations in each step or never, by the luck of the
 # heap's layout. Two plain processes then differ by far more than the target.
 _STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
-_SUBJECTS: dict[str, tuple[str, dict[str, str]]] = {
-    "plain": ("a healthy training loop", {}),
-    "replay": ("that loop beside a full replay buffer of 500,000 items", {}),
-    "predictions": ("a loop that collects predictions", _STEADY_HEAP),
+# Its label, a first guess at its batch size, and its environment.
+_SUBJECTS: dict[str, tuple[str, int, dict[str, str]]] = {
+    "plain": ("a healthy training loop", 10, {}),
+    "replay": ("that loop beside a full replay buffer of 500,000 items", 10, {}),
+    "predictions": ("a loop that collects predictions", 50, _STEADY_HEAP),
 }
 
 
@@ -75,17 +78,28 @@ def _pairs_s(
     return [(base_s, other_s) for base_s, other_s in times_s]
 
 
+def _sized(script: str, subject: str) -> list[str]:
+    """Its command, with steps as near 20 ms as a batch size gets. Longer ones would flatter us."""
+    _, batch_size, variables = _SUBJECTS[subject]
+    for _ in range(_SIZINGS):
+        command = [script, subject, str(batch_size), str(_STEPS), "in_turn"]
+        step_s = statistics.fmean(times_in_turn_s([command, command], variables)) / _STEPS
+        batch_size = max(1, round(batch_size * _STEP_S / step_s))
+    return [script, subject, str(batch_size), str(_STEPS)]
+
+
 def diagnose(scratch: Path) -> Iterator[Check]:
     # Where it lies, it would count as our own code, whose variables no census reads.
     script = str(shutil.copy(Path(__file__).parent / "subjects" / "healthy_script.py", scratch))
-    for subject, (label, variables) in _SUBJECTS.items():
-        plain = [script, subject, str(_STEPS), "in_turn"]
+    commands = {subject: _sized(script, subject) for subject in _SUBJECTS}
+    for subject, (label, _, variables) in _SUBJECTS.items():
+        plain = [*commands[subject], "in_turn"]
         pairs_s = _pairs_s(plain, [*_DIAGNOSE, *plain], variables, _PAIRS)
         slowdown = stats.mean([watched_s / plain_s for plain_s, watched_s in pairs_s])
         step = format_quantity(statistics.fmean(plain_s for plain_s, _ in pairs_s) / _STEPS, "s")
         what = f"Slowdown under `diagnose` of {label}, {_STEPS} steps of {step}"
         yield Check(what, percent_change(slowdown), "5%", slowdown.within(at_most=1.05) is True)
-    plain = [script, "plain", str(_STEPS)]
+    plain = commands["plain"]
     pairs_s = _pairs_s([*plain, "in_turn"], [*plain, "in_turn"], {}, _PAIRS // 2)
     control = stats.mean([second_s / first_s for first_s, second_s in pairs_s])
     yield Check("The training loop against itself, by the same method", percent_change(control))

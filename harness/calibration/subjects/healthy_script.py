@@ -1,4 +1,4 @@
-"""A user's healthy script, with steps of about 20 ms. It needs nothing but torch.
+"""A user's healthy script: `healthy_script.py SUBJECT BATCH STEPS`. It needs nothing but torch.
 
 Prints the seconds of its set-up and of each step. With `in_turn`, each step waits for a line.
 """
@@ -15,7 +15,6 @@ from torch import nn
 
 BUFFER_ITEMS = 500_000
 WIDTH = 128
-BATCH = 12
 
 
 def transformer() -> nn.Module:
@@ -39,11 +38,11 @@ def training(batch: Callable[[], torch.Tensor]) -> Callable[[], object]:
     return step
 
 
-def plain() -> Callable[[], object]:
-    return training(lambda: torch.randn(BATCH, 16, WIDTH))
+def plain(batch_size: int) -> Callable[[], object]:
+    return training(lambda: torch.randn(batch_size, 16, WIDTH))
 
 
-def replay() -> Callable[[], object]:
+def replay(batch_size: int) -> Callable[[], object]:
     def play(count: int) -> Iterator[tuple[torch.Tensor, int, float]]:
         return ((state, random.randrange(4), random.random()) for state in torch.randn(count, 8))
 
@@ -51,26 +50,26 @@ def replay() -> Callable[[], object]:
 
     def batch() -> torch.Tensor:
         buffer.extend(play(64))
-        states = torch.stack([state for state, _, _ in random.sample(buffer, BATCH)])
-        return states.repeat(1, 2 * WIDTH).view(BATCH, 16, WIDTH)
+        states = torch.stack([state for state, _, _ in random.sample(buffer, batch_size)])
+        return states.repeat(1, 2 * WIDTH).view(batch_size, 16, WIDTH)
 
     return training(batch)
 
 
-def predictions() -> Callable[[], object]:
+def predictions(batch_size: int) -> Callable[[], object]:
     model = transformer().eval()
 
     @torch.no_grad()
     def step() -> None:
-        outputs.append(model(torch.randn(56, 16, WIDTH)))
+        outputs.append(model(torch.randn(batch_size, 16, WIDTH)))
 
     return step
 
 
-def main(subject: str, steps: int, waits: bool) -> None:
+def main(subject: str, batch_size: int, steps: int, waits: bool) -> None:
     torch.set_num_threads(1)
     started_s = time.perf_counter()
-    step = {"plain": plain, "replay": replay, "predictions": predictions}[subject]()
+    step = {"plain": plain, "replay": replay, "predictions": predictions}[subject](batch_size)
     gc.collect()  # so that no full collection falls inside the loop
     print(time.perf_counter() - started_s, flush=True)
     for _ in range(steps):
@@ -85,5 +84,5 @@ def main(subject: str, steps: int, waits: bool) -> None:
 
 if __name__ == "__main__":
     outputs: list[torch.Tensor] = []
-    main(sys.argv[1], int(sys.argv[2]), "in_turn" in sys.argv)
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), "in_turn" in sys.argv)
     print(len(torch.cat(outputs)) if outputs else 0)

@@ -31,6 +31,8 @@ _MOST_REMEMBERED = 4096
 _generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
 )
+# The same for a module, without the cost of ctypes in every step.
+_module_dict = vars(torch.nn.Module)["__dict__"].__get__
 
 
 def _of_type(kind: type, name: str) -> Any:
@@ -131,7 +133,9 @@ def attributes_of(value: Any) -> dict[Any, Any]:
 
 
 def is_module_with_weights(module: torch.nn.Module) -> bool:
-    attributes = _generic_dict(id(module), None)
+    if not issubclass(type(module), torch.nn.Module):  # it has only borrowed `__call__`
+        return False
+    attributes = _module_dict(module)
     for name in ("_modules", "_parameters"):
         table = dict.get(attributes, name)
         # A TorchScript module's tables are no dicts, and have no size.

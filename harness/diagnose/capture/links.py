@@ -29,6 +29,8 @@ SAMPLE_SIZE = 32
 MOST_COPIED_ITEMS = 2048
 _MOST_INDEXED_IN_DEQUE = 20_000
 _MOST_NAMED_KEYS = 16
+# An optimizer keeps the same things for each, and would be half of a census.
+_SAMPLED_PARAMETERS = 8
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _SEQUENCES = (list, tuple, deque)
 _HOLDS_NOTHING_IF_FALSE = frozenset(map(id, (dict, list, tuple, set, OrderedDict, types.NoneType)))
@@ -140,6 +142,8 @@ def _dict_links(owner: dict[Any, Any], sample_size: int) -> Iterator[Link]:
             yield from (Link(f"[{key!r}]", value, key) for key, value in pairs)
             return
         pairs = [pair for pair in pairs if pair[1] is not None] or pairs
+        if pairs and type(pairs[0][0]) is torch.nn.Parameter:
+            sample_size = min(sample_size, _SAMPLED_PARAMETERS)
         length, pairs = len(pairs), [pairs[n] for n in spread(len(pairs), sample_size)]
     for key, value in pairs:
         is_plain = type(key) is str or type(key) is int

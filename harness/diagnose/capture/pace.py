@@ -21,6 +21,8 @@ _JUMPS_OF_A_CLIMB = 3
 _JUMPS_OF_A_HIDDEN_CLIMB = 8
 _CHEAP_CENSUS_S = 0.01
 _MOST_DOUBLINGS = 3
+# The resident size makes small jumps by itself.
+_RESIDENT_DOUBLINGS = 2
 _URGENT_CENSUSES = 4
 # Once a climb is certain, only its falls and its end are news.
 _DENSE_CENSUSES = 6
@@ -146,11 +148,12 @@ class CensusPace:
 
     def _is_far(self) -> bool:
         """Each census that a jump called for in vain doubles the rise that calls for the next."""
-        jumps = self.jumps
-        if not self._vain_censuses or jumps.has_leapt or jumps.has_more_descriptors:
+        jumps, doublings = self.jumps, min(self._vain_censuses, _MOST_DOUBLINGS)
+        if self._kit.vitals.live_source == "rss":
+            doublings += _RESIDENT_DOUBLINGS
+        if not doublings or jumps.has_leapt or jumps.has_more_descriptors:
             return True
-        least_rise_bytes = _JUMP_BYTES << min(self._vain_censuses, _MOST_DOUBLINGS)
-        return jumps.live_bytes - self._last_live_bytes >= least_rise_bytes
+        return jumps.live_bytes - self._last_live_bytes >= _JUMP_BYTES << doublings
 
     def _is_calmly_due(self, loop: Loop) -> bool:
         # A loader starts many workers, and each would pay anew. A first step is mostly set-up.
@@ -160,9 +163,10 @@ class CensusPace:
             self._sure_censuses += 1
             return True
         schedule, last = self._kit.schedule, self.last_steps.get(loop, 0)
-        # A climb that is being followed has had its looks from the other budget.
-        followed_s = schedule.urgent_censuses.spent_s * self._is_known_climb(loop)
-        is_affordable = schedule.allows(schedule.calm_censuses, cost_s=followed_s)
+        # Urgent censuses that found nothing, or nothing new, have done the work of calm ones.
+        was_no_news = not self._climbers or self._is_known_climb(loop)
+        urgent_s = schedule.urgent_censuses.spent_s * was_no_news
+        is_affordable = schedule.allows(schedule.calm_censuses, cost_s=urgent_s)
         return loop.steps - last >= last // 4 and is_affordable
 
     @contextmanager

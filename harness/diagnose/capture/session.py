@@ -162,6 +162,7 @@ class Session:
     def _moves_here(self, watch: Watch, event: str, frame: FrameType) -> bool:
         if self._thread is None:
             forget_main()
+            watch.kit.vitals.on_first_step_begun()
         elif not _was_started_by_python(frame):
             return False  # autograd's own thread, in the middle of a backward
         elif self._thread in sys._current_frames():

@@ -14,6 +14,8 @@ _DENSE_STEPS = 24
 # glibc walks its free lists to answer, which takes over 10 ms in a heap with many holes.
 _SLOW_HEAP_READ_S = 1e-3
 _SLOW_HEAP_READ_SHARE = 0.02
+# One such reading is proof enough.
+_VERY_SLOW_HEAP_READ_S = 5e-3
 
 
 class Vitals:
@@ -28,6 +30,10 @@ class Vitals:
     def live_source(self) -> str:
         return self._memory.live_source if self._resident_offset_bytes is None else "rss"
 
+    def on_first_step_begun(self) -> None:
+        """A reading's cost is weighed against the steps, and not against the script's set-up."""
+        self._last_reading_s = perf_counter()
+
     def live_bytes(self) -> int:
         if self._resident_offset_bytes is None:
             return self._memory.live_bytes() + accelerator_live_bytes()
@@ -41,7 +47,8 @@ class Vitals:
         self._last_reading_s = perf_counter()
         is_slow = cost_s > max(_SLOW_HEAP_READ_S, _SLOW_HEAP_READ_SHARE * since_s)
         self._slow_readings = self._slow_readings + 1 if is_slow else 0
-        if self._slow_readings >= 2 and self._resident_offset_bytes is None:
+        is_proven = self._slow_readings >= (1 if cost_s > _VERY_SLOW_HEAP_READ_S else 2)
+        if is_proven and self._resident_offset_bytes is None:
             resident_bytes = resident_and_peak_bytes()[0] + accelerator_live_bytes()
             self._resident_offset_bytes = live_bytes - resident_bytes
         return live_bytes

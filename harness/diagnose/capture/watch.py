@@ -86,7 +86,8 @@ class Watch:
         loop = self.kit.finder.before_forward(frame, site, module)
         # The step that this call begins would be one too many.
         self._on_step(loop, frame, self._step_limit + 1)
-        self._nodes_before = nodes_created() or 0
+        if loop is not None:
+            self._nodes_before = nodes_created() or 0
         return loop
 
     def after_forward(self, frame: FrameType, loop: Loop, module: torch.nn.Module) -> None:
