@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import weakref
-from collections import deque, namedtuple
+from collections import Counter, deque, namedtuple
 from types import SimpleNamespace
 
 import numpy as np
@@ -206,6 +206,22 @@ def test_a_short_census_weighs_each_field_of_many_records():
     assert tallies["main", "log[*][*][*]"].size_bytes == pytest.approx(30 * 30 * 4000)
 
 
+@given(period=st.integers(2, 8), repeats=st.integers(1, 500))
+@example(period=2, repeats=32)
+def test_a_sample_meets_each_part_of_a_repeating_pattern_about_as_often(period, repeats):
+    parts = Counter(link.key % period for link in links_of(list(range(period * repeats))))
+    assert len(parts) == period and max(parts.values()) - min(parts.values()) <= 2
+
+
+@pytest.mark.parametrize("steps", [8, 15, 27])
+@pytest.mark.parametrize("most_objects", [600, 1000])
+def test_a_short_census_weighs_the_few_large_tensors_among_many_small(steps, most_objects):
+    sizes = [4, 400] * 5 + [40_000, 400] + [4, 400] * 6
+    log = [[torch.empty(size) for _ in range(steps)] for size in sizes]
+    tallies = take_census([Scope("main", {}, {"log": log})], most_objects).tallies
+    assert tallies["main", "log[*][*]"].size_bytes == pytest.approx(4 * steps * sum(sizes))
+
+
 def test_reading_variables_keeps_nothing_alive_and_changes_no_snapshot():
     def closure():
         return shared
@@ -286,6 +302,23 @@ def test_the_tracer_blames_the_line_that_ran_and_passes_over_hot_ones(tracer):
     tracer.stop()
     blamed = next(line for line, size in sizes if size)
     assert blamed == (__file__, work.__code__.co_firstlineno + 3)
+    assert len(sizes) < 3 * LOOKS_PER_LINE
+
+
+@untraced
+def test_the_tracer_takes_a_long_comprehension_for_one_line(tracer):
+    items, sizes = [], []
+
+    def work():
+        items.append([number for number in range(100) if number])
+        return 0
+
+    tracer.listen(lambda look: sizes.append((look.ran, len(items))))
+    tracer.resume(None)
+    work()
+    tracer.stop()
+    blamed = next(line for line, size in sizes if size)
+    assert blamed == (__file__, work.__code__.co_firstlineno + 1)
     assert len(sizes) < 3 * LOOKS_PER_LINE
 
 

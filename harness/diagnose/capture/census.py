@@ -26,7 +26,14 @@ from pitfalls.diagnose.capture.kinds import (
 )
 from pitfalls.diagnose.capture.links import ANY_ITEM, SAMPLE_SIZE, Link, links_of, spread
 from pitfalls.diagnose.capture.places import is_standard_file, is_torch_file, is_user_file, stack
-from pitfalls.diagnose.capture.sizes import Size, is_array, is_tensor, size_of_item, tensor_field
+from pitfalls.diagnose.capture.sizes import (
+    Size,
+    array_bytes,
+    is_array,
+    is_tensor,
+    size_of_item,
+    tensor_field,
+)
 from pitfalls.store.recording import Bound
 
 QUICK_OBJECTS = 3_000
@@ -209,7 +216,9 @@ def _thinned(level: list[Hop], room: int) -> list[Hop]:
         if ANY_ITEM in hop.path:
             # The fields of a record differ, and an even stride could miss one in every record.
             position = hop.link.key if hop.link.weight == 1 else None
-            groups[hop.path, id(type(hop.link.child)), position].append(hop)
+            # One embedding can outweigh all other tensors, so none of those may stand for it.
+            magnitude = array_bytes(hop.link.child).bit_length()
+            groups[hop.path, id(type(hop.link.child)), position, magnitude].append(hop)
     dropped: set[Hop] = set()
     for group in groups.values():
         kept = [group[n] for n in spread(len(group), max(2, len(group) * room // len(level)))]

@@ -1,11 +1,12 @@
 """How one object holds another. Reads attributes and items without running any of their code."""
 
 import gc
+import math
 import operator
 import types
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
-from itertools import compress, count, islice, pairwise, repeat
+from itertools import chain, compress, count, islice, pairwise, repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -105,10 +106,15 @@ def _named(pairs: Iterable[tuple[Any, Any]]) -> list[Link]:
 
 
 def spread(length: int, sample_size: int) -> Iterable[int]:
-    """Evenly spaced indices, from the first to the last."""
+    """Evenly spaced indices, with the first and the last."""
     if length <= sample_size:
         return range(length)
-    return (n * (length - 1) // (sample_size - 1) for n in range(sample_size))
+    # A stride that shares a factor with the length could meet every bias and no weight.
+    # A slightly shorter one is best, since a longer one wraps round.
+    even = (length - 1) / (sample_size - 1)
+    strides = chain(range(int(even), int(0.9 * even), -1), count(math.ceil(even)))
+    stride = next(x for x in strides if math.gcd(x, length) == 1)
+    return sorted({n * stride % length for n in range(sample_size - 1)} | {length - 1})
 
 
 def _sequence_links(owner: Any, base: Any, sample_size: int) -> Iterator[Link]:

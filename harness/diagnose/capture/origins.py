@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pitfalls.diagnose.capture.events import Nesting
-from pitfalls.diagnose.capture.kinds import kind_of
 from pitfalls.diagnose.capture.places import Line
-from pitfalls.diagnose.capture.sizes import is_array, is_tensor, tensor_field
+from pitfalls.diagnose.capture.sizes import array_bytes, is_array
 from pitfalls.diagnose.capture.tracer import Look
 
 _RETURNED = 0
-_Identity = tuple[int, int | None]
+_Identity = tuple[int, int]
 
 
 class Origin(NamedTuple):
@@ -27,8 +26,7 @@ def arrays_in(value: Any) -> Iterator[Any]:
 
 def _identity(array: Any) -> _Identity:
     """A line can free one tensor and make another at its address, but seldom of the same size."""
-    is_plain = is_tensor(array) and not kind_of(array).dispatches
-    return id(array), tensor_field(array, "nbytes") if is_plain else None
+    return id(array), array_bytes(array)
 
 
 class Origins:

@@ -48,6 +48,14 @@ def tensor_field(tensor: Any, name: str) -> Any:
         return None
 
 
+def array_bytes(value: Any) -> int:
+    """Of its elements alone, which is quick to read. 0 for anything else."""
+    kind = kind_of(value)
+    if kind.base is torch.Tensor and not kind.dispatches:
+        return tensor_field(value, "nbytes") or 0
+    return int(_Array.nbytes.__get__(value)) if kind.base is np.ndarray else 0
+
+
 def size_of_item(value: Any, kind: Kind) -> Size:
     if kind.base is torch.Tensor:
         return _tensor_size(value, kind)

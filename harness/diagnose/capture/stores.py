@@ -55,6 +55,7 @@ class PathWatch:
         self.line: Line | None = None
         self.origin = Origin(None)
         self.code: CodeType | None = None
+        self.changed_unseen = False
         self._home = suspect.tally.scope.home
         self._labels = [hop.link.label for hop in hops]
         self._keys = [hop.link.key for hop in hops]
@@ -138,7 +139,10 @@ class PathWatch:
                 self._found(depth, child, rank, look, origins)
 
     def _found(self, depth: int, child: Any, rank: int, look: Look, origins: Origins) -> None:
-        if look.ran is None or rank < self.rank or (rank == _ADDED and not self._grows):
+        if rank < self.rank or (rank == _ADDED and not self._grows):
+            return
+        if look.ran is None:
+            self.changed_unseen = True
             return
         for label, key in zip(self._labels[depth + 1 :], self._keys[depth + 1 :], strict=True):
             if next(arrays_in(child), None) is None:
@@ -215,6 +219,8 @@ class Stores:
                 watch.forget()
         if self.is_looking_closely:
             tracer.refresh()
+        unplaced = (x for x in self._watches.values() if not x.line and x.steps < _CLOSE_STEPS)
+        tracer.set_thorough(any(watch.changed_unseen for watch in unplaced))
 
     def _on_look(self, look: Look) -> None:
         kit = self._kit

@@ -19,8 +19,8 @@ from pitfalls.probes.internals import hide_from_compiler
 
 LOOKS_PER_LINE = 8
 """A line that has run that often is passed over, until `refresh`."""
-
-
+THOROUGH_LOOKS_PER_LINE = 1000
+"""Enough for a loop over a large model's parameters."""
 DEPTH_CHECK_EVERY = 16
 _EVENTS_PER_LOOK = 30
 """What a look costs of the allowance of events."""
@@ -113,6 +113,7 @@ class Tracer:
         self.interruptions = 0
         """Goes up whenever lines may have run unseen."""
         self._runs: Counter[Line | None] = Counter()
+        self._looks_per_line = LOOKS_PER_LINE
         self._looked = self._is_resting = False
         self._unhide: Undo = lambda: None
 
@@ -137,6 +138,9 @@ class Tracer:
 
     def refresh(self) -> None:
         self._runs.clear()
+
+    def set_thorough(self, is_thorough: bool) -> None:
+        self._looks_per_line = THOROUGH_LOOKS_PER_LINE if is_thorough else LOOKS_PER_LINE
 
     def pause(self, *, is_models_return: bool = False) -> None:
         """While our own code runs, which would only cost time."""
@@ -196,8 +200,10 @@ class Tracer:
         for listener in tuple(self.on_every_line):
             listener(self.line)
         looked, self._looked = self._looked, False
-        if self.on_look and min(runs[ran], runs[self.line]) <= LOOKS_PER_LINE:
+        if self.on_look and min(runs[ran], runs[self.line]) <= self._looks_per_line:
             self.guard(self._look, frame, ran if looked else None, event, argument)
+        elif self.on_look and ran == self.line:  # a comprehension is still one line
+            self._looked = looked
 
     def _look(self, frame: FrameType, ran: Line | None, event: str, argument: Any) -> None:
         look = Look(frame, variables_of(frame), ran, event, argument)
