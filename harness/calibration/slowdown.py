@@ -15,7 +15,7 @@ from pitfalls.calibration.common import Check, timed_python
 from pitfalls.errors import PitfallsError
 from pitfalls.units import format_quantity
 
-_PAIRS = 16
+_PAIRS = 24
 _STEPS = 200
 _STEP_S = 0.02
 _SIZINGS = 3
