@@ -96,9 +96,12 @@ def diagnose(scratch: Path) -> Iterator[Check]:
         plain = [*commands[subject], "in_turn"]
         pairs_s = _pairs_s(plain, [*_DIAGNOSE, *plain], variables, _PAIRS)
         slowdown = stats.mean([watched_s / plain_s for plain_s, watched_s in pairs_s])
-        step = format_quantity(statistics.fmean(plain_s for plain_s, _ in pairs_s) / _STEPS, "s")
+        step_s = statistics.fmean(plain_s for plain_s, _ in pairs_s) / _STEPS
+        step = format_quantity(step_s, "s")
         what = f"Slowdown under `diagnose` of {label}, {_STEPS} steps of {step}"
-        yield Check(what, percent_change(slowdown), "5%", slowdown.within(at_most=1.05) is True)
+        # Steps that have drifted longer get no more time than 5% of 20 ms.
+        is_met = slowdown.within(at_most=1 + 0.05 * min(1, _STEP_S / step_s)) is True
+        yield Check(what, percent_change(slowdown), "5%", is_met)
     plain = commands["plain"]
     pairs_s = _pairs_s([*plain, "in_turn"], [*plain, "in_turn"], {}, _PAIRS // 2)
     control = stats.mean([second_s / first_s for first_s, second_s in pairs_s])
