@@ -25,6 +25,7 @@ from pitfalls.store.diagnosis_folder import Recording
 from pitfalls.store.recording import (
     Backwards,
     BusiestLine,
+    Census,
     Collections,
     Cycle,
     Fault,
@@ -376,3 +377,30 @@ def test_any_history_is_judged_into_valid_json(loops, changes, has_graphs):
 
 def test_a_key_cannot_steer_the_terminal():
     assert "\x1b" not in as_text(judged(made_up(40, lambda n: [held("a\x1b[2J", n, MIB)])))
+
+
+def with_censuses_at(steps, recording):
+    records = [
+        x
+        for x in recording.records
+        if not isinstance(x, Census) or sum(x.steps_by_loop.values()) in steps
+    ]
+    return Recording(recording.pid, records)
+
+
+@pytest.mark.parametrize("last_census", [11, 13, 16, 20])
+@pytest.mark.parametrize("then_predicts", [False, True])
+def test_a_filling_buffer_also_explains_the_steps_after_its_last_census(last_census, then_predicts):
+    loops = [TRAINING] * 20 + [FORWARD] * 5 * then_predicts
+    recording = made_up(loops, lambda n: [held("history", n * (n <= 20), MIB, bound="capped")])
+    diagnosis = judged(with_censuses_at({2, 3, 4, 5, 6, last_census, 21, 22}, recording))
+    assert diagnosis.findings == []
+
+
+def test_a_buffer_that_was_seen_full_explains_no_later_growth():
+    recording = made_up(
+        80,
+        lambda n: [held("history", min(n, 15), MIB, bound="capped")],
+        unheld_bytes=lambda n: n * MIB // 2,
+    )
+    assert [x.kind for x in judged(recording).findings] == ["unexplained_growth"]

@@ -70,7 +70,7 @@ class Evidence:
 
     def explain(self, climb: Climb, bytes_per_step: float) -> None:
         if climb.is_bounded:  # spread over the whole loop, so that it covers no later growth
-            bytes_per_step *= min(1, climb.steps / climb.loop.steps)
+            bytes_per_step *= min(1, climb.filling_steps / climb.loop.steps)
         self.explained.append((climb.loop, bytes_per_step, not climb.is_emptied))
 
     @cached_property

@@ -121,6 +121,15 @@ class Climb:
     def steps(self) -> int:
         return max(1, round(self.gain(self.timeline.steps_in(self.loop))))
 
+    @cached_property
+    def filling_steps(self) -> float:
+        """In which it may have grown: up to the loop's end, unless a census saw it stand still."""
+        own_steps, last = self.timeline.steps_in(self.loop), self.rises[-1]
+        is_held = self.levels > _EMPTIED_SHARE * self.levels[last]
+        stood_still = np.any(is_held & (own_steps > own_steps[last]))
+        end = own_steps[last] if stood_still else self.loop.steps
+        return float(end - own_steps[self.rises[0] - 1])
+
     def per_step(self, values: Series) -> float:
         return self.gain(values) / self.steps
 
