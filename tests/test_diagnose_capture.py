@@ -286,39 +286,30 @@ def tracer():
     made.stop()
 
 
-@untraced
-def test_the_tracer_blames_the_line_that_ran_and_passes_over_hot_ones(tracer):
-    items, sizes = [], []
+def store_after_a_hot_loop(items):
+    for _ in range(100):
+        pass
+    items.append(1)
+    return 0
 
-    def work():
-        for _ in range(100):
-            pass
-        items.append(1)
-        return 0
 
-    tracer.listen(lambda look: sizes.append((look.ran, len(items))))
-    tracer.resume(None)
-    work()
-    tracer.stop()
-    blamed = next(line for line, size in sizes if size)
-    assert blamed == (__file__, work.__code__.co_firstlineno + 3)
-    assert len(sizes) < 3 * LOOKS_PER_LINE
+def store_a_long_comprehension(items):
+    items.append([number for number in range(100) if number])
+    return 0
 
 
 @untraced
-def test_the_tracer_takes_a_long_comprehension_for_one_line(tracer):
+@pytest.mark.parametrize(
+    ("work", "storing_line"), [(store_after_a_hot_loop, 3), (store_a_long_comprehension, 1)]
+)
+def test_the_tracer_blames_the_line_that_ran_and_passes_over_hot_ones(tracer, work, storing_line):
     items, sizes = [], []
-
-    def work():
-        items.append([number for number in range(100) if number])
-        return 0
-
     tracer.listen(lambda look: sizes.append((look.ran, len(items))))
     tracer.resume(None)
-    work()
+    work(items)
     tracer.stop()
     blamed = next(line for line, size in sizes if size)
-    assert blamed == (__file__, work.__code__.co_firstlineno + 1)
+    assert blamed == (__file__, work.__code__.co_firstlineno + storing_line)
     assert len(sizes) < 3 * LOOKS_PER_LINE
 
 

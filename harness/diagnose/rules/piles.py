@@ -122,11 +122,15 @@ class Climb:
         return max(1, round(self.gain(self.timeline.steps_in(self.loop))))
 
     @cached_property
+    def last_held(self) -> int:
+        """The last census at which the pile had not been emptied."""
+        return int(np.flatnonzero(self.levels > _EMPTIED_SHARE * self.levels[self.rises[-1]])[-1])
+
+    @cached_property
     def filling_steps(self) -> float:
         """In which it may have grown: up to the loop's end, unless a census saw it stand still."""
         own_steps, last = self.timeline.steps_in(self.loop), self.rises[-1]
-        is_held = self.levels > _EMPTIED_SHARE * self.levels[last]
-        stood_still = np.any(is_held & (own_steps > own_steps[last]))
+        stood_still = own_steps[self.last_held] > own_steps[last]
         end = own_steps[last] if stood_still else self.loop.steps
         return float(end - own_steps[self.rises[0] - 1])
 
@@ -150,8 +154,7 @@ class Climb:
         if bound in ("capped", "replayed") or self.is_emptied:
             return bound == "capped"
         start = max(0, self.rises[0] - 1)
-        held = np.flatnonzero(self.levels > _EMPTIED_SHARE * self.levels[self.rises[-1]])
-        span = slice(start, held[-1] + 1)
+        span = slice(start, self.last_held + 1)
         highest = np.maximum.accumulate(self.levels[span])
         highest = np.minimum(highest, self.levels[self.rises[-1]])
         usual_wait = self.steps / (self.entries_added or len(self.rises) - 1)
