@@ -1,7 +1,9 @@
 """The step finder, the census and the tracer, each by itself, and the session's undoing."""
 
+import contextlib
 import gc
 import io
+import itertools
 import os
 import sys
 import weakref
@@ -17,6 +19,7 @@ from PIL import Image
 
 from pitfalls.diagnose.capture import collector, vitals
 from pitfalls.diagnose.capture.census import QUICK_OBJECTS, Scope, take_census
+from pitfalls.diagnose.capture.errors import tolerating
 from pitfalls.diagnose.capture.frames import generator_variables, variables_of
 from pitfalls.diagnose.capture.graphs import GraphWalker, nodes_of, numbers_of
 from pitfalls.diagnose.capture.instruments.cycles import bytes_in_cycle
@@ -24,6 +27,7 @@ from pitfalls.diagnose.capture.instruments.holders import Holders
 from pitfalls.diagnose.capture.kinds import forget_kinds, kind_of
 from pitfalls.diagnose.capture.links import links_of
 from pitfalls.diagnose.capture.pace import Jumps
+from pitfalls.diagnose.capture.patches import patch
 from pitfalls.diagnose.capture.reads import names_by_line
 from pitfalls.diagnose.capture.session import Session, Settings
 from pitfalls.diagnose.capture.sites import site_of
@@ -422,3 +426,53 @@ def test_a_fault_of_ours_ends_the_watch_and_not_the_script(tmp_path, monkeypatch
     monkeypatch.setattr(Holders, "_look", None)
     (fault,) = watched_steps(tmp_path, 12).of(Fault)
     assert fault.message.startswith("TypeError") and "holders.py" in fault.message
+
+
+@untraced
+def test_an_attribute_error_raised_at_any_moment_of_a_patch_reaches_the_script():
+    def raising_at(moment):
+        def interrupt(frame, event, argument):
+            if event == "line":
+                lines.append(frame.f_lineno)
+                if len(lines) == moment:
+                    raise AttributeError("alarm")
+            return interrupt
+
+        return interrupt
+
+    for moment in itertools.count(1):
+        lines, owner, was_caught = [], SimpleNamespace(work=len), False
+        sys.settrace(raising_at(moment))
+        try:
+            patch(owner, "work", lambda original: lambda: None)
+        except AttributeError:
+            was_caught = True
+        finally:
+            sys.settrace(None)
+        if len(lines) < moment:
+            break
+        assert was_caught, lines
+    assert moment > 5 and (owner.work.__name__, owner.work.__wrapped__) == ("len", len)
+
+
+def test_a_handlers_error_keeps_none_of_our_frames_once_it_is_caught():
+    """Left to the collector, their generators are closed where Python ignores a later error."""
+    unfinished = []
+
+    def handler():
+        raise ValueError("alarm")
+
+    def probe():
+        generator = (x for x in range(3))
+        unfinished.append(weakref.ref(generator))
+        with tolerating(ValueError):
+            handler()
+
+    gc.disable()
+    try:
+        with contextlib.suppress(ValueError):
+            probe()
+            pytest.fail("the handler's error was swallowed")
+        assert unfinished[0]() is None
+    finally:
+        gc.enable()

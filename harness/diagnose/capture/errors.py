@@ -25,7 +25,12 @@ def raise_if_scripts(error: BaseException) -> None:
     entry = error.__traceback__
     while entry is not None and entry.tb_next is not None:
         if _is_signal_handler(entry.tb_next.tb_frame, entry.tb_frame):
-            raise error.with_traceback(entry.tb_next)
+            try:
+                raise error.with_traceback(entry.tb_next)
+            finally:
+                # A cycle would leave our generators to the collector, which ignores any error
+                # that a later signal raises while they close.
+                del error
         entry = entry.tb_next
 
 
@@ -60,5 +65,8 @@ class tolerating:
     ) -> bool:
         if error is None or not isinstance(error, self._kinds):
             return False
-        raise_if_scripts(error)
+        try:
+            raise_if_scripts(error)
+        finally:
+            del error  # no cycle, as in `raise_if_scripts`
         return True

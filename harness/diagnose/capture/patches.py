@@ -12,7 +12,11 @@ def patch(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> U
     original = vars(owner).get(name)
     if original is None:
         return lambda: None
-    replacement = functools.wraps(original)(wrap(original))
+    # Copying these itself, `wraps` would swallow an AttributeError from a signal handler.
+    replacement = functools.wraps(original, assigned=())(wrap(original))
+    for attribute in functools.WRAPPER_ASSIGNMENTS:
+        if hasattr(original, attribute):
+            setattr(replacement, attribute, getattr(original, attribute))
     setattr(owner, name, replacement)
 
     def undo() -> None:
