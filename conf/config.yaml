@@ -13,7 +13,7 @@ scale: quick # smoke, quick or full
 batch_size: null # null is the case's own
 batch_factor: 1 # multiplies the batch size, to sweep each case around its own
 steps: null # null is the case's own
-repeats: 5 # timing processes per variant
+repeats: auto # timing processes per variant; auto runs 2, and more until the claims are settled
 seed: 0 # repeat N runs under seed + N
 threads: 1
 

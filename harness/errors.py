@@ -20,10 +20,14 @@ class UsageError(PitfallsError):
     exit_code = 2
 
 
+def shortened(text: str, most: int = 80) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-most // 2 :]}"
+
+
 def describe_unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is unknown, with the nearest match and, where they are few, the choices."""
     choices = list(known)
-    message = f"unknown {kind} '{name}'."
+    message = f"unknown {kind} '{shortened(str(name))}'."
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
     if nearest:
         message += f" Did you mean '{nearest[0]}'?"

@@ -17,6 +17,8 @@ def parse_size_bytes(text: str) -> int:
     if not match:
         raise ValueError(f"cannot read the size '{text}'. Write it like 2GB, 2g, 2GiB or 512MiB")
     number, prefix, suffix = match.groups()
+    if float(number) > 2.0**63:
+        raise ValueError("that size is more than any machine has")
     base = 1000 if suffix == "b" else 1024
     return round(float(number) * float(base) ** ("kmgt".index(prefix) + 1 if prefix else 0))
 
@@ -37,7 +39,7 @@ def format_number(value: float) -> str:
 
 
 def format_quantity(value: float | None, unit: Unit) -> str:
-    if value is None or math.isnan(value):
+    if value is None or not math.isfinite(value):
         return "n/a"
     symbol, divisor = display_unit(value, unit)
     number = format_number(round(value) if symbol == "B" else value / divisor)

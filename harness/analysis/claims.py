@@ -33,6 +33,8 @@ class Judgement:
     note: str = ""
     estimate: stats.Estimate | None = None
     lacks_hardware: bool = False
+    is_open: bool = False
+    """Whether it is noise that leaves the claim inconclusive, so that more trials may settle it."""
 
 
 def format_estimate(estimate: stats.Estimate | None, unit: Unit) -> str:
@@ -84,23 +86,25 @@ def _judge_bounds(claim: Claim, metric: Metric, data: CellData) -> Judgement:
     subject = (" ÷ " if claim.over else " − ").join(claim.variants)
     required = f"{metric.label}, {subject}: {' and '.join(bounds)}"
 
-    samples = [data.sample(variant, metric) for variant in claim.variants]
+    rounds, level = look_at(claim, data)
+    samples = [data.sample(variant, metric, rounds=rounds) for variant in claim.variants]
     for variant, sample in zip(claim.variants, samples, strict=True):
         if not sample:
             note = _why_unmeasured(variant, metric, data)
             return Judgement(claim, "inconclusive", required=required, note=note)
     exact = metric.column in EXACT_COLUMNS
     if claim.over:
-        estimate = stats.ratio(*samples, exact=exact, signed=metric.reducer == "slope")
+        estimate = stats.ratio(*samples, exact=exact, signed=metric.reducer == "slope", level=level)
     elif claim.minus:
-        estimate = stats.difference(*samples, exact=exact)
+        estimate = stats.difference(*samples, exact=exact, level=level)
     else:
-        estimate = stats.mean(*samples, exact=exact)
+        estimate = data.mean(samples[0], metric, level)
     if estimate is None:
         note = (
             f"the {metric.label} of {claim.over} cannot be told from zero; raise steps or repeats"
         )
-        return Judgement(claim, "inconclusive", required=required, note=note)
+        varies = len(set(samples[1])) > 1
+        return Judgement(claim, "inconclusive", required=required, note=note, is_open=varies)
 
     detail = format_estimate(estimate, unit)
     if len(samples) == 1 and len(samples[0]) > 1:
@@ -116,13 +120,29 @@ def _judge_bounds(claim: Claim, metric: Metric, data: CellData) -> Judgement:
             if estimate.low is None
             else "the interval spans the bound"
         )
-        advice = f"raise repeats (now {data.cell.repeats}) or steps, on a quiet machine"
+        advice = f"raise repeats (now {rounds or data.cell.repeats}) or steps, on a quiet machine"
         if metric.column in PROBE_BY_COLUMN:
-            advice = f"raise case.evidence_trials (now {data.cell.spec.evidence_trials})"
-        return replace(
-            found, outcome="inconclusive", note=f"{cause}; {core_shortage(data) or advice}"
-        )
+            advice = f"raise case.evidence_trials (now {rounds or data.cell.evidence_trials})"
+        note = f"{cause}; {core_shortage(data) or advice}"
+        return replace(found, outcome="inconclusive", note=note, is_open=True)
     return found if inside_bounds else replace(found, outcome="refuted")
+
+
+def look_at(claim: Claim, data: CellData) -> tuple[int | None, stats.Level]:
+    """How many rounds a claim on a metric is judged on, or None for all, and at which level.
+
+    Under `auto` these are the rounds that its variants ran side by side, up to the last look. What
+    one of them ran later, for another claim, would bring in the machine's drift.
+    """
+    if not data.cell.is_adaptive or claim.metric is None:
+        return None, stats.ONE_LOOK
+    column = Metric.parse(claim.metric).column
+    shared = min(len(data.trials(variant, column)) for variant in claim.variants)
+    if shared < min(stats.ERROR_BY_LOOK):
+        return shared, stats.level_of_look(min(stats.ERROR_BY_LOOK))
+    if shared < max(stats.ERROR_BY_LOOK):
+        shared = max(look for look in stats.ERROR_BY_LOOK if look <= shared)
+    return shared, stats.level_of_look(shared)
 
 
 def _why_unmeasured(variant: str, metric: Metric, data: CellData) -> str:

@@ -51,6 +51,7 @@ class Comparison:
     not_comparable: list[tuple[CellAnalysis, str]] = field(default_factory=list)
     environment: dict[str, tuple[str, str]] = field(default_factory=dict)
     has_single_trials: bool = False
+    has_adaptive_cells: bool = False
 
     @property
     def regressions(self) -> int:
@@ -93,7 +94,8 @@ def compare_runs(old: RunAnalysis, new: RunAnalysis) -> Comparison:
             comparison.not_comparable.append((after, obstacle))
             continue
         comparison.compared += 1
-        comparison.has_single_trials |= min(before.cell.repeats, after.cell.repeats) < 2
+        comparison.has_single_trials |= 1 in (before.cell.repeats, after.cell.repeats)
+        comparison.has_adaptive_cells |= before.cell.is_adaptive or after.cell.is_adaptive
         comparison.outcomes += _outcome_changes(before, after)
         comparison.changes += _metric_changes(before, after)
     leftovers = (before for cells in unmatched.values() for before in cells)
@@ -134,23 +136,34 @@ def _outcome_changes(before: CellAnalysis, after: CellAnalysis) -> Iterator[Outc
 
 def _metric_changes(before: CellAnalysis, after: CellAnalysis) -> Iterator[Change]:
     drift = _drift(before, after)
+    # Two trials say little about their own spread, so a cell's step times pool theirs.
+    alike: list[list[float]] = []
+    if before.cell.is_adaptive or after.cell.is_adaptive:
+        sides = [(one.data, variant) for one in (before, after) for variant in one.cell.variants]
+        alike = [data.sample(variant, STEP_TIME) for data, variant in sides]
     for variant in after.cell.variants:
         for metric in LEAST_CHANGE:
             was, now = before.data.sample(variant, metric), after.data.sample(variant, metric)
-            if was and now and (direction := _direction(metric, was, now)):
+            if was and now and (direction := _direction(metric, was, now, alike)):
                 by_machine = (
                     metric == STEP_TIME
                     and drift is not None
-                    and _direction(metric, [time_s * drift for time_s in was], now) != direction
+                    and _direction(metric, [x * drift for x in was], now, alike) != direction
                 )
                 means = fmean(was), fmean(now)
                 yield Change(after, variant, metric, *means, drift if by_machine else None)
 
 
-def _direction(metric: Metric, was: list[float], now: list[float]) -> int:
+def _direction(metric: Metric, was: list[float], now: list[float], alike: list[list[float]]) -> int:
     """1 for a clear rise, -1 for a clear fall, and otherwise 0."""
     margin = max(LEAST_CHANGE[metric], LEAST_SHARE * min(abs(fmean(was)), abs(fmean(now))))
-    change = stats.difference(now, was, confidence=CONFIDENCE)
+    if metric == STEP_TIME and alike and all(x > 0 for sample in alike for x in sample):
+        ratio = stats.pooled_ratio(now, was, alike, CONFIDENCE)
+        least = 1 + margin / min(fmean(was), fmean(now))
+        if ratio is None or ratio.within(1 / least, least) is not False:
+            return 0
+        return 1 if ratio.value > 1 else -1
+    change = stats.difference(now, was, level=stats.Level(CONFIDENCE))
     if change.within(-margin, margin) is not False:
         return 0
     return 1 if change.value > 0 else -1

@@ -8,6 +8,7 @@ TIME_TREND_RATIO = 1.25
 MEMORY_TREND_BYTES_PER_STEP = 1024
 _LITTLE_SHARE = 0.25
 _MOST_SHARE = 0.9
+TOO_NOISY = "cannot tell: too noisy"
 
 
 def _trend(estimate: stats.Estimate | None, flat_from: float, flat_to: float) -> str | None:
@@ -60,7 +61,8 @@ def _remedy_effect(data: CellData, remedy: str, metric: Metric) -> str:
     gain = stats.difference(buggy, remedied, exact=exact)
     share = gain.value / gap.value
     if gain.within(0, 0) is not False:
-        return "no measurable help"
+        could_close_it = gain.low is not None and gain.within(gap.value, gap.value) is not False
+        return TOO_NOISY if could_close_it else "no measurable help"
     if abs(share) < 0.02:
         return "no help"
     if share < 0:

@@ -6,16 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pitfalls.analysis import stats
-from pitfalls.analysis.series import robust_slope
+from pitfalls.analysis.series import growth_per_step, robust_slope
 from pitfalls.catalogue.devices import device_type, has_own_memory
 from pitfalls.catalogue.metrics import EXACT_COLUMNS, PEAK_MEMORY, PROBE_BY_COLUMN, Metric
-from pitfalls.store.schema import Cell, CellResult, Trial
+from pitfalls.store.schema import Cell, CellResult, Trial, TrialKind
 
 Series = NDArray[np.float64]
 
 MIN_TREND_STEPS = 3
 # These would understate a trial that ended early.
 _NEED_EVERY_STEP = ("total", "max", "last")
+# The square of a larger value would overflow in a variance.
+_LARGEST_VALUE = 1e100
+
+
+def kind_measuring(column: str) -> TrialKind:
+    return "evidence" if column in PROBE_BY_COLUMN else "timing"
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,16 @@ class CellData:
 
     @property
     def all_trials(self) -> list[Trial]:
-        return self.result.trials if self.result else []
+        """Without those that were crowded out, which say nothing about their variant."""
+        stored = self.result.trials if self.result else []
+        return [trial for trial in stored if trial.status != "crowded_out"]
+
+    @property
+    def timing_rounds(self) -> int:
+        """`repeats`, or under `auto` the most timing trials that a variant got."""
+        if self.cell.repeats != "auto":
+            return self.cell.repeats
+        return max(len(self.trials(variant, "time_s")) for variant in self.cell.variants)
 
     @property
     def formula_names(self) -> dict[str, object]:
@@ -52,18 +67,18 @@ class CellData:
 
     def trials(self, variant: str, column: str | None = None) -> list[Trial]:
         """A variant's trials; with a column, only those of the pass that measures it."""
-        kind = "evidence" if column in PROBE_BY_COLUMN else "timing"
         found = [
             trial
             for trial in self.all_trials
-            if trial.variant == variant and (column is None or trial.kind == kind)
+            if trial.variant == variant and (column is None or trial.kind == kind_measuring(column))
         ]
         return sorted(found, key=lambda trial: (trial.kind != "timing", trial.repeat))
 
     def series(self, trial: Trial, column: str) -> Series:
         """NaN where nothing was measured."""
         values = trial.steps.get(self._stored_name(column), [None] * trial.step_count)
-        return np.array(values, dtype=np.float64)
+        series = np.array(values, dtype=np.float64)
+        return np.where(np.abs(series) <= _LARGEST_VALUE, series, np.nan)
 
     def _stored_name(self, column: str) -> str:
         """`time_s`, `memory_bytes` and `peak_bytes` mean the figure on the cell's own device."""
@@ -76,16 +91,18 @@ class CellData:
         }
         return phase + dot + meanings.get(name, name)
 
-    def sample(self, variant: str, metric: Metric, *, partial: bool = False) -> list[float]:
+    def sample(
+        self, variant: str, metric: Metric, *, partial: bool = False, rounds: int | None = None
+    ) -> list[float]:
         """One value per trial. `partial` admits a total or a peak from a trial that ended early."""
         values = []
-        for trial in self.trials(variant, metric.column):
+        for trial in self.trials(variant, metric.column)[:rounds]:
             if trial.status != "ok" and metric.reducer in _NEED_EVERY_STEP and not partial:
                 continue
-            value = self._reduce(self.series(trial, metric.column), metric.reducer)
+            value = self._reduce(self.series(trial, metric.column), metric)
             if metric == PEAK_MEMORY and trial.peak_bytes is not None:
                 value = trial.peak_bytes  # also covers the set-up, and a step that failed
-            if value is not None:
+            if value is not None and abs(value) <= _LARGEST_VALUE:
                 values.append(float(value))
         return values
 
@@ -93,14 +110,22 @@ class CellData:
         self, variant: str, metric: Metric, *, partial: bool = False
     ) -> stats.Estimate | None:
         sample = self.sample(variant, metric, partial=partial)
-        return stats.mean(sample, exact=metric.column in EXACT_COLUMNS) if sample else None
+        return self.mean(sample, metric) if sample else None
+
+    def mean(
+        self, sample: list[float], metric: Metric, level: stats.Level = stats.ONE_LOOK
+    ) -> stats.Estimate:
+        relative = self.cell.is_adaptive and metric.is_time and metric.reducer != "slope"
+        exact = metric.column in EXACT_COLUMNS
+        return stats.mean(sample, exact=exact, level=level, relative=relative)
 
     def phases(self) -> list[str]:
         columns = (name for trial in self.all_trials for name in trial.steps)
         names = dict.fromkeys(name.rpartition(".")[0] for name in columns if "." in name)
         return sorted(names, key=lambda name: name == "submit")  # it can fall inside any other
 
-    def _reduce(self, series: Series, reducer: str) -> float | None:
+    def _reduce(self, series: Series, metric: Metric) -> float | None:
+        reducer = metric.reducer
         steady = series[min(self.cell.spec.warmup_steps, len(series) // 2) :]
         measured = series[~np.isnan(series)]
         if reducer in _NEED_EVERY_STEP:
@@ -118,7 +143,7 @@ class CellData:
             # Bridged gaps keep the slope per step when a value is recorded less often.
             positions = np.flatnonzero(~np.isnan(steady))
             filled = np.interp(np.arange(positions[0], positions[-1] + 1), positions, known)
-            return robust_slope(filled)
+            return growth_per_step(filled) if metric.unit == "bytes" else robust_slope(filled)
         if reducer == "drift":
             quarter = max(1, len(known) // 4)
             early = float(np.median(known[:quarter]))

@@ -11,6 +11,13 @@ BLOCKS = 6
 _STEADY_LATE_SHARE = 0.6
 _SLOWING_LATE_SHARE = 0.4
 _RISING_SHARE = 0.8
+_LEAST_STEPS_FOR_A_SHAPE = 5
+_MOST_SHIFTS = 4
+_SHIFT_OVER_OTHER_CHANGES = 8
+_PLATEAU_LATE_SHARE = 0.25
+# A loader's workers fetch ahead, and so rest for the last few steps of any run.
+_LEAST_PLATEAU_STEPS = 6
+_SAME_RATE_SHARE = 0.1
 
 
 def robust_slope(values: Series) -> float:
@@ -78,3 +85,61 @@ def levels_off(steps: Series, values: Series, usual_wait: float = 1) -> bool:
 
 def block_quantiles(values: Series, quantile: float) -> Series:
     return np.array([np.quantile(block, quantile) for block in np.array_split(values, BLOCKS)])
+
+
+def growth_per_step(values: Series) -> float:
+    """The slope of a memory series, less what level shifts, a sawtooth or a plateau put into it.
+
+    Unlike `steady_rate`, which only admits clear growth, this estimates any rate, however short
+    or noisy the series. Where its shape explains nothing, that is the robust slope.
+    """
+    slope = robust_slope(values)
+    if slope < 0:
+        return -growth_per_step(-values) + 0.0
+    if slope == 0 or len(values) < _LEAST_STEPS_FOR_A_SHAPE:
+        return slope
+    changes = np.diff(values)
+    noise = float(np.median(np.abs(changes - np.median(changes))))
+    lasting = _lasting_rate(values)
+    is_alike = abs(slope - lasting) <= _SAME_RATE_SHARE * slope + 8 * noise / len(values)
+    return slope if is_alike else lasting
+
+
+def _lasting_rate(values: Series) -> float:
+    floor = np.minimum.accumulate(values[::-1])[::-1]  # what is never given back
+    if falls := _ends_of_teeth(values, floor):
+        first = falls[0] if len(falls) > 1 else 0
+        return float(floor[falls[-1]] - floor[first]) / (falls[-1] - first)
+    rises = _without_shifts(np.diff(floor))
+    rate = robust_slope(np.cumsum([0, *rises]))
+    late = max(_LEAST_PLATEAU_STEPS, len(rises) // 3)
+    # Growth that comes once an epoch rests too, but no longer than it did before.
+    longest_wait = np.diff(np.flatnonzero(rises > _PLATEAU_LATE_SHARE * rate)).max(initial=1)
+    has_levelled = rises[-late:].mean() < _PLATEAU_LATE_SHARE * rate and late >= longest_wait
+    return float(rises[-late // 2 :].mean()) if has_levelled else rate
+
+
+def _ends_of_teeth(values: Series, floor: Series) -> list[int]:
+    """The index after each fall of a sawtooth. Empty if the series has outgrown its teeth since."""
+    height = float(np.max(values - floor))
+    # From two steps back as well, or a spike would pass for a tooth.
+    drops = np.minimum(values[:-2], values[1:-1]) - values[2:]
+    falls = [int(index) + 2 for index in np.flatnonzero(drops > height / 2)]
+    if not falls or values[-1] - values[falls[-1]] > 1.5 * height:
+        return []
+    return falls
+
+
+def _without_shifts(rises: Series) -> Series:
+    """A few rises that dwarf all others are one-offs, unless they come at even intervals."""
+    usual = float(np.median(rises))
+    order = np.argsort(-rises)
+    excess = rises[order] - usual
+    most = min(_MOST_SHIFTS, max(1, len(rises) // 4))
+    stands_out = excess[:most] > _SHIFT_OVER_OTHER_CHANGES * np.abs(excess[1 : most + 1])
+    count = int(np.flatnonzero(stands_out).max(initial=-1)) + 1
+    shifts = np.sort(order[:count])
+    waits = np.diff(shifts)
+    if count >= 3 and np.ptp(waits) <= 1 and len(rises) - shifts[-1] <= waits.max() + 1:
+        return rises
+    return np.where(np.isin(np.arange(len(rises)), shifts), usual, rises)

@@ -1,4 +1,4 @@
-"""95% intervals over independent processes."""
+"""Intervals over independent processes: for one look at the data, or for several."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,25 @@ import numpy as np
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
+# After each of these numbers of rounds, a claim's interval may miss the truth this often. The
+# shares add up to 1 - CONFIDENCE, so that is the most that all the looks together can miss.
+# Stored runs are judged by this table: another one needs another format version.
+ERROR_BY_LOOK = {2: 0.01, 3: 0.01, 4: 0.008, 6: 0.006, 8: 0.005, 12: 0.004, 16: 0.004, 24: 0.003}
+_LARGEST_EXPONENT = 700
+
+
+@dataclass(frozen=True)
+class Level:
+    confidence: float = CONFIDENCE
+    strict: bool = False
+    """Take the smaller sample's degrees of freedom. Welch's are too kind to two or three values."""
+
+
+ONE_LOOK = Level()
+
+
+def level_of_look(rounds: int) -> Level:
+    return Level(1 - ERROR_BY_LOOK[min(rounds, max(ERROR_BY_LOOK))], strict=True)
 
 
 @dataclass(frozen=True)
@@ -28,9 +47,9 @@ class Estimate:
 
 
 def _combination(
-    terms: Sequence[tuple[float, Sequence[float]]], exact: bool, confidence: float
+    terms: Sequence[tuple[float, Sequence[float]]], exact: bool, level: Level
 ) -> Estimate:
-    """A weighted sum of independent means, with Welch's degrees of freedom."""
+    """A weighted sum of independent means."""
     value = sum(weight * float(np.mean(sample)) for weight, sample in terms)
     if any(len(sample) < 2 for _, sample in terms):
         return Estimate(value, value, value) if exact else Estimate(value)
@@ -44,12 +63,29 @@ def _combination(
     freedom = 1 / sum(
         (variance / total) ** 2 / (len(sample) - 1) for variance, (_, sample) in shares
     )
-    margin = float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(total)
+    if level.strict:
+        freedom = min(len(sample) for _, sample in terms) - 1
+    margin = _quantile(freedom, level.confidence) * math.sqrt(total)
     return Estimate(value, value - margin, value + margin)
 
 
-def mean(sample: Sequence[float], *, exact: bool = False) -> Estimate:
-    return _combination([(1, sample)], exact, CONFIDENCE)
+def _quantile(freedom: float, confidence: float) -> float:
+    return float(stdtrit(freedom, (1 + confidence) / 2))
+
+
+def _exp(exponent: float) -> float:
+    return math.exp(min(exponent, _LARGEST_EXPONENT))
+
+
+def mean(
+    sample: Sequence[float], *, exact: bool = False, level: Level = ONE_LOOK, relative: bool = False
+) -> Estimate:
+    """`relative` makes the margin a factor, so that a wide interval of a time stays above zero."""
+    found = _combination([(1, sample)], exact, level)
+    if not relative or found.high is None or min(sample) <= 0:
+        return found
+    factor = _exp(found.high / found.value - 1)
+    return Estimate(found.value, found.value / factor, found.value * factor)
 
 
 def difference(
@@ -57,9 +93,27 @@ def difference(
     second: Sequence[float],
     *,
     exact: bool = False,
-    confidence: float = CONFIDENCE,
+    level: Level = ONE_LOOK,
 ) -> Estimate:
-    return _combination([(1, first), (-1, second)], exact, confidence)
+    return _combination([(1, first), (-1, second)], exact, level)
+
+
+def pooled_ratio(
+    numerators: Sequence[float],
+    denominators: Sequence[float],
+    alike: Sequence[Sequence[float]],
+    confidence: float,
+) -> Estimate | None:
+    """A ratio of positive values, with the relative spread of all the samples in `alike`."""
+    logs = [np.log(sample) for sample in alike if len(sample) > 1]
+    freedom = sum(len(sample) - 1 for sample in logs)
+    if not freedom:
+        return None
+    variance = sum(float(np.var(sample)) * len(sample) for sample in logs) / freedom
+    error = math.sqrt(variance * (1 / len(numerators) + 1 / len(denominators)))
+    margin = _quantile(freedom, confidence) * error
+    value = float(np.mean(np.log(numerators)) - np.mean(np.log(denominators)))
+    return Estimate(_exp(value), _exp(value - margin), _exp(value + margin))
 
 
 def ratio(
@@ -68,22 +122,42 @@ def ratio(
     *,
     exact: bool = False,
     signed: bool = False,
+    level: Level = ONE_LOOK,
 ) -> Estimate | None:
     """None if the denominator cannot be told from zero. `signed` values may lie on either side."""
     if not signed and min(*numerators, *denominators) > 0:
         logs = [[math.log(value) for value in sample] for sample in (numerators, denominators)]
-        found = difference(logs[0], logs[1], exact=exact)
+        found = difference(logs[0], logs[1], exact=exact, level=level)
         if found.low is None or found.high is None:
-            return Estimate(math.exp(found.value))
-        return Estimate(math.exp(found.value), math.exp(found.low), math.exp(min(found.high, 700)))
-    # A healthy variant's growth scatters around zero and has no logarithm: use the delta method.
-    base = mean(denominators, exact=exact)
+            return Estimate(_exp(found.value))
+        return Estimate(_exp(found.value), _exp(found.low), _exp(found.high))
+    # A healthy variant's growth scatters around zero and has no logarithm.
+    base = mean(denominators, exact=exact, level=level)
     if base.value == 0 or (base.low is not None and base.within(0, 0) is not False):
         return None
     value = float(np.mean(numerators)) / base.value
-    terms = [(1 / base.value, numerators), (-value / base.value, denominators)]
-    error = _combination(terms, exact, CONFIDENCE)
+    if level.strict and min(len(numerators), len(denominators)) > 1:
+        return _fieller(numerators, denominators, level.confidence)
+    terms = [(1 / base.value, numerators), (-value / base.value, denominators)]  # the delta method
+    error = _combination(terms, exact, level)
     if error.low is None or error.high is None:
         return Estimate(value)
     margin = (error.high - error.low) / 2
     return Estimate(value, value - margin, value + margin)
+
+
+def _fieller(
+    numerators: Sequence[float], denominators: Sequence[float], confidence: float
+) -> Estimate | None:
+    """Every ratio r for which the interval of `numerators - r * denominators` has zero in it."""
+    quantile = _quantile(min(len(numerators), len(denominators)) - 1, confidence)
+    base = float(np.mean(denominators))
+    value = float(np.mean(numerators)) / base
+    above, below = (
+        (quantile / base) ** 2 * float(np.var(sample, ddof=1)) / len(sample)
+        for sample in (numerators, denominators)
+    )
+    if below >= 1:
+        return None
+    margin = math.sqrt(above * (1 - below) + below * value * value)
+    return Estimate(value, (value - margin) / (1 - below), (value + margin) / (1 - below))

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pitfalls.analysis.claims import Judgement, judge
+from pitfalls.analysis import schedule
+from pitfalls.analysis.claims import Judgement
 from pitfalls.analysis.samples import CellData
+from pitfalls.catalogue.formula import FormulaError
 from pitfalls.catalogue.metrics import Metric
 from pitfalls.catalogue.spec import Headline
+from pitfalls.errors import UsageError
 from pitfalls.store.folder import StoredRun
 from pitfalls.store.schema import Cell
 
@@ -25,6 +28,7 @@ class CellAnalysis:
     judgements: dict[str, Judgement]
     verdict: Verdict
     reason: str
+    missing_trials: int = 0
 
     @property
     def cell(self) -> Cell:
@@ -32,13 +36,11 @@ class CellAnalysis:
 
     @property
     def can_show_symptom(self) -> bool:
-        symptoms = [found for found in self.judgements.values() if found.claim.shows == "symptom"]
-        return not symptoms or not all(found.lacks_hardware for found in symptoms)
+        return schedule.can_show_symptom(self.judgements)
 
     @property
     def headline(self) -> Headline:
-        headline = self.cell.spec.headline_for(self.cell.workload)
-        return headline if self.can_show_symptom else headline.otherwise or headline
+        return schedule.headline_of(self.cell, self.judgements)
 
     @property
     def headline_metric(self) -> Metric:
@@ -46,7 +48,7 @@ class CellAnalysis:
 
     @property
     def has_trials(self) -> bool:
-        return bool(self.data.result and self.data.result.trials)
+        return bool(self.data.all_trials)
 
 
 @dataclass(frozen=True)
@@ -58,13 +60,15 @@ class RunAnalysis:
 
 
 def analyse_run(stored: StoredRun, label: str = "") -> RunAnalysis:
-    cells = [
-        analyse_cell(CellData(cell, stored.results.get(cell.id))) for cell in stored.manifest.cells
-    ]
+    data = [CellData(cell, stored.results.get(cell.id)) for cell in stored.manifest.cells]
+    try:
+        cells = [analyse_cell(one) for one in data]
+    except FormulaError as error:
+        raise UsageError(f"{stored.path / 'run.json'} is damaged: {error}") from None
     warnings = []
-    if stored.gaps:
-        more = f", and {len(stored.gaps) - 3} more" if len(stored.gaps) > 3 else ""
-        warnings.append(f"This run is partial: {'; '.join(stored.gaps[:3])}{more}.")
+    if gaps := [_gap(one) for one in cells if one.data.result is None or one.missing_trials]:
+        more = f", and {len(gaps) - 3} more" if len(gaps) > 3 else ""
+        warnings.append(f"This run is partial: {'; '.join(gaps[:3])}{more}.")
     if busy := [analysis.cell.id for analysis in cells if _was_busy(analysis.data)]:
         warnings.append(
             f"The machine was busy with other work during {len(busy)} of {len(cells)} cells, "
@@ -73,23 +77,39 @@ def analyse_run(stored: StoredRun, label: str = "") -> RunAnalysis:
     return RunAnalysis(label, stored, cells, warnings)
 
 
+def _gap(one: CellAnalysis) -> str:
+    name = f"cells/{one.cell.id}.json"
+    if one.data.result is None:
+        return f"{name} is missing"
+    return f"{name} has {_progress(one.data, one.missing_trials)}"
+
+
+def _progress(data: CellData, missing_trials: int) -> str:
+    done, at_least = len(data.all_trials), "at least " if data.cell.is_adaptive else ""
+    return f"{done} of {at_least}{done + missing_trials} trials"
+
+
 def analyse_cell(data: CellData) -> CellAnalysis:
     if data.result is None or data.result.skip_reason:
         reason = data.result.skip_reason if data.result else None
         return CellAnalysis(data, {}, "skipped", reason or "not run: the sweep ended before it")
-    claims = data.cell.spec.claims_for(data.cell.workload)
-    judgements = {name: judge(claim, data) for name, claim in claims.items()}
-    return CellAnalysis(data, judgements, *_decide(data, judgements))
+    judgements = schedule.judge_all(data)
+    missing_trials = len(schedule.trials_due(data, judgements))
+    verdict, reason = _decide(data, judgements, missing_trials)
+    return CellAnalysis(data, judgements, verdict, reason, missing_trials)
 
 
-def _decide(data: CellData, judgements: dict[str, Judgement]) -> tuple[Verdict, str]:
-    cell, trials = data.cell, data.all_trials
-    for trial in trials:
-        if trial.status in ("crashed", "timeout") and not cell.expects(trial):
-            return "error", f"{trial.variant}: {trial.cause} (see {trial.log})"
-    if len(trials) < cell.trial_count:
-        done = f"{len(trials)} of {cell.trial_count} trials ran"
-        return "inconclusive", f"only {done}; resume with the same command and out="
+def _decide(
+    data: CellData, judgements: dict[str, Judgement], missing_trials: int
+) -> tuple[Verdict, str]:
+    cell = data.cell
+    if trial := schedule.failed_trial(data):
+        return "error", f"{trial.variant}: {trial.cause} (see {trial.log})"
+    if missing_trials:
+        stored = data.result.trials if data.result else []
+        causes = [f"{one.variant}: {one.cause}" for one in stored if one.status == "crowded_out"]
+        why = causes[0] if causes else f"only {_progress(data, missing_trials)} ran"
+        return "inconclusive", f"{why}; resume with the same command and out="
     for name, found in judgements.items():
         if found.outcome == "refuted":
             return "not_reproduced", f"{name}: measured {found.detail}, needs {found.required}"

@@ -8,7 +8,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from pitfalls.catalogue.metrics import (
@@ -20,46 +19,8 @@ from pitfalls.catalogue.metrics import (
 )
 from pitfalls.catalogue.source import BUILT_IN_FOLDER, CaseCode
 from pitfalls.catalogue.spec import NAME_PATTERN, CaseSpec, resolved
+from pitfalls.catalogue.yaml_file import read_yaml
 from pitfalls.errors import UsageError, describe_invalid, describe_unknown
-
-MAX_YAML_BYTES = 2**20
-
-
-class _UniqueKeyLoader(yaml.SafeLoader):
-    """PyYAML keeps the last of two equal keys, which would silently drop a pasted claim."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                problem = f"the key '{key.value}' appears twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-# YAML 1.1 reads 1e-3 as text. Hydra and people read it as a number.
-_UniqueKeyLoader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-)
-
-
-def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_YAML_BYTES:
-            raise UsageError(f"{path}: a case's YAML may be at most 1 MiB")
-        # Given bytes, PyYAML tells UTF-8 from UTF-16 by the BOM.
-        content = yaml.load(path.read_bytes(), _UniqueKeyLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise UsageError(f"{path}, line {line}: invalid YAML: {error.problem}") from None
-    except yaml.YAMLError:
-        raise UsageError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path}: {error}") from None
-    if not isinstance(content, dict):
-        raise UsageError(f"{path}: expected keys such as title, variants and claims")
-    return content
 
 
 @dataclass(frozen=True)
@@ -71,7 +32,7 @@ class Case:
 
     @cached_property
     def raw(self) -> dict[str, Any]:
-        return _read_yaml(self.yaml_path)
+        return read_yaml(self.yaml_path)
 
     @cached_property
     def code(self) -> CaseCode:

@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from pitfalls.catalogue.devices import device_type
 from pitfalls.catalogue.discovery import Case
 from pitfalls.reference.shelf import is_current
-from pitfalls.report.build import load_runs, render_page, write_figure
+from pitfalls.report.build import load_runs, render_page
+from pitfalls.report.drawing import write_figures
 from pitfalls.report.figures import plan_figures
 from pitfalls.report.tables import csv_files
 from pitfalls.store.files import write_atomically
@@ -76,7 +77,7 @@ def refresh(folder: Path, cases: dict[str, Case], *, with_report: bool) -> None:
     write_atomically(folder / "summary.csv", csv_files(runs)["summary.csv"])
     if with_report:
         plans = [plan for plan in plan_figures(runs[0].cells) if not plan.supporting]
-        pictures = [write_figure(plan, folder, "plots", ["svg"]) for plan in plans]
+        pictures = write_figures(plans, folder, "plots", ["svg"])
         write_atomically(folder / "report.md", render_page("report.md", runs, [pictures]))
         # Also what `cite` drew, since it would never draw an outdated picture again.
         for path in set(folder.glob("plots/*.*")) - {folder / x.path for x in pictures}:

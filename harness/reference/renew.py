@@ -50,6 +50,7 @@ def renew(root: Path, request: Request, workers: Workers) -> Outcome:
     folder = request.out or shelf.folder_for(root, facts["gpu"] or facts["cpu"])
     # With no device given, a CPU's reference also covers the cases that ask for lazy.
     overrides = [f"device={facts['device']}"] if has_own_memory(facts["device"]) else []
+    overrides.append("repeats=5")  # people cite these figures, and two trials give wide intervals
     if folder.resolve() == (root / shelf.MAIN).resolve():
         overrides.append("batch_factor=0.5,1,2")
 

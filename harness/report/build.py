@@ -1,13 +1,14 @@
 """Rebuilds everything that is derived from stored runs: tables, plots and pages."""
 
-import base64
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from pitfalls.analysis.verdicts import RunAnalysis, analyse_run
-from pitfalls.report import style, views
-from pitfalls.report.figures import FigurePlan, plan_figures
+from pitfalls.report import views
+from pitfalls.report.drawing import write_figures
+from pitfalls.report.figures import plan_figures
 from pitfalls.report.markup import templates
 from pitfalls.report.tables import csv_files
 from pitfalls.report.terminal import print_verdicts
@@ -15,6 +16,7 @@ from pitfalls.store.files import write_atomically
 from pitfalls.store.folder import RunFolder
 
 DEFAULT_FORMATS = ("svg", "png")
+_NO_GLYPHS = "Warning: the plots' font lacks some characters. They show in the SVG files only."
 
 
 def load_runs(paths: Sequence[Path]) -> list[RunAnalysis]:
@@ -25,17 +27,6 @@ def load_runs(paths: Sequence[Path]) -> list[RunAnalysis]:
         analyse_run(RunFolder(path).load(), label if len(paths) > 1 else "")
         for path, label in zip(paths, labels, strict=True)
     ]
-
-
-def write_figure(plan: FigurePlan, out: Path, folder: str, formats: Sequence[str]) -> views.Picture:
-    with style.house_style():
-        figure = plan.draw()
-        files = {name: style.render(figure, name) for name in formats}
-    for name, content in files.items():
-        write_atomically(out / folder / f"{plan.name}.{name}", content)
-    path = f"{folder}/{plan.name}.{'png' if 'png' in files else 'svg'}"
-    embedded = base64.b64encode(files["svg"]).decode()
-    return views.Picture(plan.case, path, plan.alt_text, plan.supporting, embedded)
 
 
 def render_page(template: str, runs: list[RunAnalysis], pictures: list[list[views.Picture]]) -> str:
@@ -65,12 +56,11 @@ def report_runs(
     for name, text in csv_files(runs).items():
         write_atomically(out / name, text)
     pictures = [
-        [
-            write_figure(plan, out, f"plots/{run.label}".rstrip("/"), formats)
-            for plan in plan_figures(run.cells)
-        ]
+        write_figures(plan_figures(run.cells), out, f"plots/{run.label}".rstrip("/"), formats)
         for run in runs
     ]
+    if any(picture.lacks_glyphs for group in pictures for picture in group):
+        print(_NO_GLYPHS, file=sys.stderr)
     for page in ("report.md", "report.html"):
         write_atomically(out / page, render_page(page, runs, pictures))
     print(f"Report: {out / 'report.html'} and report.md")

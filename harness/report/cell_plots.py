@@ -12,13 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from pitfalls.analysis.samples import Series
 from pitfalls.analysis.stats import Estimate
 from pitfalls.analysis.verdicts import CellAnalysis
-from pitfalls.catalogue.metrics import (
-    EXACT_COLUMNS,
-    PROBE_BY_COLUMN,
-    Metric,
-    column_label,
-    column_unit,
-)
+from pitfalls.catalogue.metrics import EXACT_COLUMNS, Metric, column_label, column_unit
 from pitfalls.report import style, wording
 from pitfalls.report.style import Sheet
 from pitfalls.units import Unit, format_quantity
@@ -90,10 +84,12 @@ def over_steps(analysis: CellAnalysis, title: str, column: str, *, by_seed: bool
     if budget_bytes:
         label = f"budget: {format_quantity(budget_bytes, 'bytes')}"
         legend.append(style.legend_entry(label, color=style.GREY, linewidth=1))
-    processes = cell.spec.evidence_trials if column in PROBE_BY_COLUMN else cell.repeats
-    method = f"Median and range of {processes} processes." if processes > 1 else "One process."
+    counts = [count for name in cell.variants if (count := len(analysis.data.trials(name, column)))]
+    method = f"Median and range of {wording.span_of(counts, 'process')}."
     if by_seed:
-        method = f"One line for each of {processes} seeds."
+        method = f"One line for each of {wording.span_of(counts, 'seed')}."
+    elif max(counts, default=1) == 1:
+        method = "One process."
     if highest > top:
         method += f" Warm-up or stalls reach {format_quantity(highest, unit)}, off the scale."
     sheet = cell_sheet(analysis, title, method, 3.3, legend)

@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 from pitfalls.errors import UsageError, describe_unknown
 from pitfalls.report import wording
-from pitfalls.report.build import DEFAULT_FORMATS, load_runs, write_figure
+from pitfalls.report.build import DEFAULT_FORMATS, load_runs
+from pitfalls.report.drawing import write_figures
 from pitfalls.report.figures import leading_cells, plan_figures
 from pitfalls.report.markup import markdown_text
 
@@ -53,7 +54,7 @@ def citation(run_path: Path, case: str, text_format: str) -> str:
     image = run_path / "plots" / f"{case}.png"
     if not image.is_file():
         plan = next(plan for plan in plan_figures(run.cells) if plan.name == case)
-        write_figure(plan, run_path, "plots", DEFAULT_FORMATS)
+        write_figures([plan], run_path, "plots", DEFAULT_FORMATS)
     versions = leader.data.result.environment.versions
     finding = " ".join(wording.finding(leader).split())
     verdict = leader.verdict.replace("_", " ") + (f" ({leader.reason})" if leader.reason else "")

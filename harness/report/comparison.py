@@ -56,6 +56,8 @@ def comparison_text(comparison: Comparison) -> str:
     )
     if comparison.has_single_trials:
         summary += " Cells with one repeat have no interval, so no such change can show in them."
+    if comparison.has_adaptive_cells:
+        summary += " `repeats=auto` can stop at two trials; `repeats=5` shows smaller changes."
     environment = [[key, *values] for key, values in comparison.environment.items()]
     reasons = Counter(reason for _, reason in comparison.not_comparable)
     # Against a larger sweep, the cells with no partner would drown the rest.

@@ -7,19 +7,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 _CODE_SPAN = re.compile(r"`([^`\n]+)`")
-_MARKDOWN_SYNTAX = re.compile(
-    r"[\\`*\[\]<>|$~]|&(?=#?\w+;)|(?<!\w)_+|_+(?!\w)|^[#+=-]|(?<=^\d)\.(?= )"
-)
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|$~]|&(?=#?\w+;)|(?<!\w)_+|_+(?!\w)|^[#+=-]")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def markdown_text(text: object) -> str:
     parts = _CODE_SPAN.split(" ".join(str(text).split()))
-    return "".join(
+    escaped = "".join(
         f"`{part}`".replace("|", "\\|")
         if index % 2
         else _MARKDOWN_SYNTAX.sub(lambda match: "".join(f"\\{x}" for x in match[0]), part)
         for index, part in enumerate(parts)
     )
+    return _LIST_NUMBER.sub(r"\1\\\2", escaped)
 
 
 def markdown_block(code: str, language: str) -> str:

@@ -70,6 +70,7 @@ def _summary_rows(run: RunAnalysis, analysis: CellAnalysis) -> Iterator[Row]:
             **cell.model_dump(
                 include={"scale", "steps", "repeats", "seed", "threads", "memory_limit_bytes"}
             ),
+            "repeats": data.timing_rounds,
             **cell.swept,
         }
         yield row | _trailer(run, analysis)
@@ -117,7 +118,7 @@ def csv_files(runs: list[RunAnalysis]) -> dict[str, str]:
         # As objects, or one empty cell would turn a column of integers into floats.
         frame = pd.DataFrame(
             [{key: _as_text(x) for key, x in row.items()} for row in rows], dtype=object
-        )
+        ).rename(columns=_as_text)
         if frame.empty:
             frame = pd.DataFrame(columns=["case", "workload", "variant", "device", "batch_size"])
         files[f"{name}.csv"] = frame.to_csv(index=False, lineterminator="\n")

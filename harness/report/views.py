@@ -26,6 +26,7 @@ class Picture:
     alt_text: str
     supporting: bool
     svg_base64: str = ""
+    lacks_glyphs: bool = False
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,24 @@ def hardware_label(environment: Environment) -> str:
 
 
 def count_of(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+    return (
+        f"{number} {noun}" if number == 1 else f"{number} {noun}{'es' if noun[-1] == 's' else 's'}"
+    )
+
+
+def span_of(numbers: list[int], noun: str) -> str:
+    """As in `2 repeats` or `2 to 6 repeats`."""
+    least, most = min(numbers, default=0), max(numbers, default=0)
+    return count_of(most, noun) if least == most else f"{least} to {count_of(most, noun)}"
+
+
+def _repeats_label(analyses: list[CellAnalysis]) -> str:
+    counts = [
+        len(one.data.trials(variant, "time_s")) if one.cell.is_adaptive else one.data.timing_rounds
+        for one in analyses
+        for variant in one.cell.variants
+    ]
+    return span_of([count for count in counts if count], "repeat")
 
 
 def _lazy_remark(analysis: CellAnalysis) -> str:
@@ -108,7 +125,7 @@ def provenance(analyses: list[CellAnalysis]) -> str:
         [hardware_label(environment) for environment in environments],
         [f"torch {environment.versions.get('torch')}" for environment in environments],
         [count_of(one.cell.threads, "thread") for one in analyses],
-        [count_of(one.cell.repeats, "repeat") for one in analyses],
+        [_repeats_label(analyses)],
         [f"scale {one.cell.scale}" for one in analyses],
         [_lazy_remark(one) for one in analyses if one.data.device == "lazy"],
     )

@@ -25,7 +25,17 @@ def _groups(controller: str) -> Iterator[tuple[int, Path]]:
 
 
 def free_memory_bytes() -> int:
-    free_bytes: int = psutil.virtual_memory().available
+    return min(free_bytes for _, free_bytes in _memory_pools())
+
+
+def total_memory_bytes() -> int:
+    return min(total_bytes for total_bytes, _ in _memory_pools())
+
+
+def _memory_pools() -> Iterator[tuple[int, int]]:
+    """The total and the free bytes of the machine, and of each group with a limit."""
+    machine = psutil.virtual_memory()
+    yield machine.total, machine.available
     for version, group in _groups("memory"):
         limit, used = (
             ("memory.max", "anon") if version == 2 else ("memory.limit_in_bytes", "total_rss")
@@ -33,8 +43,7 @@ def free_memory_bytes() -> int:
         with suppress(*_NO_LIMIT):
             limit_bytes = int((group / limit).read_text())
             stats = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-            free_bytes = min(free_bytes, limit_bytes - int(stats[used]))
-    return free_bytes
+            yield limit_bytes, limit_bytes - int(stats[used])
 
 
 def usable_cores() -> float:

@@ -3,9 +3,12 @@
 import hashlib
 import random
 import socket
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from pitfalls.analysis.samples import CellData
+from pitfalls.analysis.schedule import trials_due
 from pitfalls.catalogue.devices import device_type
 from pitfalls.run.messages import TrialRequest
 from pitfalls.run.plan import Job
@@ -15,25 +18,27 @@ from pitfalls.store.schema import Cell, CellResult, Environment, Trial, TrialKey
 
 # These two vary between runs on one machine without changing what a trial measures.
 _NOT_IDENTIFYING = {"subnormal_slowdown", "commit"}
+_TRIES_WHEN_CROWDED = 3
+_PAUSE_WHEN_CROWDED_S = 1
 
 
-def trial_order(cell: Cell) -> list[TrialKey]:
-    """Rounds of every variant, each round in a new seeded order, so that drift hits all alike."""
-    shuffler = random.Random(f"{cell.seed} {cell.id}")
-    return [
-        (variant, kind, repeat)
-        for kind, repeat in cell.trial_rounds
-        for variant in shuffler.sample(cell.variants, len(cell.variants))
-    ]
+def in_running_order(cell: Cell, keys: set[TrialKey]) -> list[TrialKey]:
+    """Round by round, each in a new seeded order, so that drift hits all variants alike."""
+
+    def place(key: TrialKey) -> tuple[bool, int, float]:
+        variant, kind, repeat = key
+        draw = random.Random(f"{cell.seed} {cell.id} {kind} {repeat} {variant}").random()
+        return kind != "timing", repeat, draw
+
+    return sorted(keys, key=place)
 
 
-def finished_trials(cell: Cell, result: CellResult | None) -> list[Trial]:
-    """The stored trials that a resumed run keeps: all but the unexpected crashes."""
-    return [
-        trial
-        for trial in (result.trials if result else [])
-        if trial.status != "crashed" or cell.expects(trial)
-    ]
+def kept_on_resuming(cell: Cell, stored: CellResult | None) -> CellData:
+    """Without the trials that another try may end otherwise."""
+    if stored is None:
+        return CellData(cell, None)
+    kept = [trial for trial in CellData(cell, stored).all_trials if not cell.is_error(trial)]
+    return CellData(cell, stored.model_copy(update={"trials": kept, "skip_reason": None}))
 
 
 def run_cell(
@@ -41,12 +46,14 @@ def run_cell(
     folder: RunFolder,
     workers: Workers,
     run_created: str,
-    on_trial: Callable[[Cell, Trial], None],
+    on_trial: Callable[[Cell, Trial, int], None],
 ) -> CellResult:
+    """`on_trial` also gets the number of trials that are known to be still ahead in this cell."""
     cell = job.cell
     stored = folder.read_result(cell)
-    kept = finished_trials(cell, stored)
-    if stored and len(kept) == cell.trial_count:
+    resumed = kept_on_resuming(cell, stored)
+    kept = resumed.all_trials
+    if stored and not trials_due(resumed):
         return stored
 
     facts = workers.describe(cell.device)
@@ -70,13 +77,14 @@ def run_cell(
         folder.write_result(cell, result)
         return result
 
-    done = {trial.key for trial in kept}
-    for key in trial_order(cell):
-        if key not in done:
+    while due := trials_due(CellData(cell, result)):
+        for done, key in enumerate(in_running_order(cell, due), 1):
             trial = _run_trial(job, key, environment.device, folder, workers)
             result.trials.append(trial)
             folder.write_result(cell, result)
-            on_trial(cell, trial)
+            on_trial(cell, trial, len(due) - done)
+            if trial.status == "crowded_out":
+                return result  # the next cell may need less, and resuming comes back to this one
     return result
 
 
@@ -101,7 +109,13 @@ def _run_trial(job: Job, key: TrialKey, device: str, folder: RunFolder, workers:
         memory_limit_bytes=None if is_unbudgeted else cell.memory_limit_bytes,
         return_freed_memory=cell.spec.return_freed_memory,
     )
-    fields, log = workers.run(request, cell.timeout_s, cell.memory_guard)
+    claims = cell.spec.claims_for(cell.workload).values()
+    tests_budget = any(claim.status and claim.of == variant for claim in claims)
+    for tries in range(_TRIES_WHEN_CROWDED):
+        time.sleep(tries * _PAUSE_WHEN_CROWDED_S)
+        fields, log = workers.run(request, cell.timeout_s, cell.memory_guard, tests_budget)
+        if fields["status"] != "crowded_out":
+            break
     trial = Trial(variant=variant, kind=kind, repeat=repeat, seed=request.seed, **fields)
     if log or trial.cause:
         trial.log = folder.write_log(cell, key, f"{log}{trial.cause or ''}\n")

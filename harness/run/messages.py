@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-SPOOL_FULL_EXIT_CODE = 74
+from pitfalls.run.guard import Guard
+
+SPOOL_FAILED_EXIT_CODE = 74
+MAX_LOG_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,12 @@ class Order:
     device: str
     trial: dict[str, Any] | None
     timeout_s: float
-    guard_bytes: int | None
+    guard_share: float | None = None
+    free_bytes: int = 0
+
+    @property
+    def guard(self) -> Guard | None:
+        return Guard(self.guard_share, self.free_bytes) if self.guard_share else None
 
 
 @dataclass(frozen=True)

@@ -6,32 +6,31 @@ import json
 import math
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-from hydra import compose, initialize_config_module
-from hydra.core.config_store import ConfigStore
+from hydra import initialize_config_module
 from hydra.core.override_parser.types import Glob
-from hydra.errors import HydraException
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from pydantic import JsonValue, ValidationError
+from pydantic import JsonValue
 
 from pitfalls.catalogue.devices import DEVICE_TYPES, device_type
 from pitfalls.catalogue.discovery import Case, case_named, complete_cases, find_cases, with_any_tag
 from pitfalls.catalogue.formula import evaluate
 from pitfalls.catalogue.spec import CaseSpec, resolved
-from pitfalls.errors import PitfallsError, UsageError, describe_invalid, describe_unknown
+from pitfalls.errors import PitfallsError, UsageError, describe_unknown
+from pitfalls.run.configs import Point, configs_at
 from pitfalls.run.overrides import MAX_CELLS, Overrides, names_in
-from pitfalls.run.settings import Settings
-from pitfalls.store.privacy import scrub, scrub_value
-from pitfalls.store.schema import CaseSource, Cell, Manifest
+from pitfalls.run.settings import MAX_MEMORY_LIMIT_BYTES, Settings
+from pitfalls.store.privacy import as_unicode, scrub, scrub_value
+from pitfalls.store.schema import MAX_BATCH_SIZE, MAX_STEPS, CaseSource, Cell, Manifest
 
 # These are a cell's own coordinates. Any other swept key goes into `Cell.swept`.
 _COORDINATES = ("workload", "device", "batch_size", "batch_factor")
+_POINTS_WORTH_A_WORD = 200
+_TOO_MANY_CELLS = f"this sweep has more than {MAX_CELLS:,} cells. Split it up."
 
 
 @dataclass(frozen=True)
@@ -51,29 +50,38 @@ class Plan:
     strict: bool
 
 
-def make_plan(overrides: Overrides) -> Plan:
+def make_plan(overrides: Overrides, say: Callable[[str], object] = lambda _: None) -> Plan:
     cases = select_cases(overrides)
     _check_choices(overrides, cases)
     keys = [key for key in _COORDINATES if key in overrides.axes]
     keys += sorted(set(overrides.axes).difference(keys))
-    if len(cases) * math.prod(map(len, overrides.axes.values())) > MAX_CELLS:
-        raise UsageError(f"this sweep has more than {MAX_CELLS:,} cells. Split it up.")
+    point_count = len(cases) * math.prod(map(len, overrides.axes.values()))
+    if point_count > MAX_CELLS:
+        raise UsageError(_TOO_MANY_CELLS)
+    if point_count >= _POINTS_WORTH_A_WORD:
+        say(f"Checking {point_count:,} configurations")
 
     jobs: dict[str, Job] = {}
     strict = False
     with initialize_config_module("pitfalls.conf", version_base="1.3"):
         for case in cases:
             case_jobs: list[Job] = []
-            for values in itertools.product(*(overrides.axes[key] for key in keys)):
-                point = dict(zip(keys, values, strict=True))
-                settings, config = _compose(case, point)
+            rows = itertools.product(*(overrides.axes[key] for key in keys))
+            points = (dict(zip(keys, values, strict=True)) for values in rows)
+            specs_by_terms: dict[str, list[tuple[str, CaseSpec, CaseSpec]]] = {}
+            for point, settings, config in configs_at(case, points):
                 strict |= settings.strict
                 swept = _swept_values(overrides, config, settings)
-                raw = case.raw | config["case"]
-                for device, spec, on_cpu in _specs_by_device(case, raw, settings):
+                terms = repr((config["case"], settings.scale, settings.device))
+                if terms not in specs_by_terms:
+                    raw = case.raw | config["case"]
+                    specs_by_terms[terms] = list(_specs_by_device(case, raw, settings))
+                for device, spec, on_cpu in specs_by_terms[terms]:
                     case_jobs += _jobs_at(
-                        case, spec, on_cpu, device, settings, point, swept, overrides.variants
+                        case, spec, on_cpu, device, settings, point, swept, overrides
                     )
+                if len(jobs) + len(case_jobs) > MAX_CELLS:
+                    raise UsageError(_TOO_MANY_CELLS)
             workloads = list(case.spec.workloads)
             for job in sorted(case_jobs, key=lambda job: workloads.index(job.cell.workload)):
                 jobs.setdefault(job.cell.id, job)  # device=cpu,CPU is one cell
@@ -111,17 +119,6 @@ def select_cases(overrides: Overrides) -> list[Case]:
     return with_any_tag(cases, overrides.tags) if overrides.tags else cases
 
 
-def register_own_case(case: Case) -> None:
-    """Offer a case from outside the package to Hydra, as read by our more forgiving reader."""
-    if not case.built_in:
-        ConfigStore.instance().store(case.name, _tunable(case.raw), group="case")
-
-
-def _tunable(raw: dict[str, Any]) -> dict[str, Any]:
-    """Prose is kept from Hydra, which would take a `${` in it for an interpolation."""
-    return {key: value for key, value in raw.items() if key == "params" or "${" not in str(value)}
-
-
 def _check_choices(overrides: Overrides, cases: list[Case]) -> None:
     variants = dict.fromkeys(name for case in cases for name in case.spec.variants)
     for variant in overrides.variants:
@@ -148,21 +145,6 @@ def _keys_of(node: Any, prefix: str) -> Iterator[str]:
         yield from (f"{prefix}.{key}" for key in node)
         for key, value in node.items():
             yield from _keys_of(value, f"{prefix}.{key}")
-
-
-def _compose(case: Case, point: dict[str, str]) -> tuple[Settings, dict[str, Any]]:
-    register_own_case(case)
-    # `++` also sets a key that this case's YAML leaves at its default.
-    arguments = [f"case={case.name}", *(f"++{key}={value}" for key, value in point.items())]
-    try:
-        config: Any = OmegaConf.to_container(compose("config", arguments), resolve=True)
-    except (HydraException, OmegaConfBaseException) as error:
-        raise UsageError(f"{case.name}: {str(error).splitlines()[0]}") from None
-    try:
-        settings = Settings.model_validate(config)
-    except ValidationError as error:
-        raise UsageError(describe_invalid(error)) from None
-    return settings, config
 
 
 def _specs_by_device(
@@ -212,21 +194,28 @@ def _swept_values(
     return swept
 
 
+def _publishable_case_dir(given: Overrides) -> str:
+    """Results hold no absolute path."""
+    is_relative = given.case_dir and not given.case_dir.is_absolute()
+    return as_unicode(given.case_dir_as_typed) if is_relative else "."
+
+
 def _jobs_at(
     case: Case,
     spec: CaseSpec,
     on_cpu: CaseSpec,
     device: str,
     settings: Settings,
-    point: dict[str, str],
+    point: Point,
     swept: dict[str, JsonValue],
-    wanted_variants: list[str],
+    given: Overrides,
 ) -> Iterator[Job]:
+    wanted_variants = given.variants
     variants = [name for name in spec.variants if name in wanted_variants or not wanted_variants]
     stored_params = {name: scrub_value(value) for name, value in spec.params.items()}
     suffix = f"-{hashlib.sha256(json.dumps(swept).encode()).hexdigest()[:10]}" if swept else ""
     # Enough to run this cell alone; the report adds its coordinates.
-    overrides = [] if case.built_in else ["case_dir=."]
+    overrides = [] if case.built_in else [f"case_dir={_publishable_case_dir(given)}"]
     overrides += [scrub(f"{key}={text}") for key, text in point.items() if key not in _COORDINATES]
     overrides += [f"variants={','.join(variants)}"] if wanted_variants else []
 
@@ -238,7 +227,11 @@ def _jobs_at(
         if not is_wanted or not variants:
             continue
         unscaled_size = settings.batch_size or spec.batch_size_for(workload)
-        batch_size = max(1, round(unscaled_size * settings.batch_factor))
+        batch_size = max(1, round(min(unscaled_size, MAX_BATCH_SIZE) * settings.batch_factor))
+        steps = settings.steps or spec.steps
+        if max(unscaled_size, batch_size) > MAX_BATCH_SIZE or steps > MAX_STEPS:
+            limits = f"batch_size may be at most {MAX_BATCH_SIZE:,}, and steps {MAX_STEPS:,}"
+            raise UsageError(f"{case.yaml_path}: {limits}, with batch_factor counted in")
         device_slug = device.replace(":", "")
         cell = Cell(
             id=f"{case.name}-{workload}-{device_slug}-b{batch_size}{suffix}",
@@ -248,7 +241,7 @@ def _jobs_at(
             device=device,
             batch_size=batch_size,
             scale=settings.scale,
-            steps=settings.steps or spec.steps,
+            steps=steps,
             repeats=settings.repeats,
             seed=settings.seed,
             threads=settings.threads,
@@ -268,6 +261,8 @@ def _jobs_at(
         try:
             if about.memory_limit is not None and cell.own_budget:
                 cell.memory_limit_bytes = int(evaluate(about.memory_limit, cell.formula_names))
+                if not 0 < cell.memory_limit_bytes <= MAX_MEMORY_LIMIT_BYTES:
+                    raise ValueError("memory_limit must be above 0, and at most 1024TiB")
             for claim in spec.claims.values():
                 for formula in claim.formulas:
                     evaluate(formula, cell.formula_names)

@@ -1,5 +1,6 @@
 """The parent's side of the fork server: orders a worker, and reads what it left."""
 
+import fcntl
 import json
 import math
 import os
@@ -12,14 +13,14 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from typing import IO, Any, Self
 
+from pitfalls.catalogue.devices import has_own_memory
 from pitfalls.errors import PitfallsError
 from pitfalls.run.budget import mentions_out_of_memory
-from pitfalls.run.capacity import free_memory_bytes
-from pitfalls.run.messages import SPOOL_FULL_EXIT_CODE, Ending, Order, TrialRequest
-from pitfalls.store.privacy import scrub
+from pitfalls.run.capacity import free_memory_bytes, total_memory_bytes
+from pitfalls.run.messages import MAX_LOG_BYTES, SPOOL_FAILED_EXIT_CODE, Ending, Order, TrialRequest
+from pitfalls.store.privacy import as_unicode, scrub
 from pitfalls.units import format_quantity
 
-MAX_LOG_BYTES = 64 * 1024
 _DESCRIBE_TIMEOUT_S = 300
 
 
@@ -31,13 +32,15 @@ class Workers:
         self._server: subprocess.Popen[bytes] | None = None
         self._ready = False
         self._environments: dict[str, dict[str, Any]] = {}
+        self._most_free_bytes = 0
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             try:
                 # Files, unlike pipes, wake nobody during a step. These have no name to clean up.
                 self._spool = stack.enter_context(tempfile.TemporaryFile(buffering=0))
-                self._log = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+                self._log = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
+                fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # the server cuts a long one
                 self._scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="pitfalls-"))
             except OSError as error:
                 raise PitfallsError(f"cannot create a temporary file: {error}") from None
@@ -51,7 +54,7 @@ class Workers:
 
     def describe(self, device: str) -> dict[str, Any]:
         if device not in self._environments:
-            ending = self._order(Order(device, None, _DESCRIBE_TIMEOUT_S, None))
+            ending = self._order(Order(device, None, _DESCRIBE_TIMEOUT_S))
             if ending is None or ending.exit_code:
                 raise PitfallsError(f"cannot inspect {device}: {self._last_log_line()}")
             self._environments[device] = _read_spool(self._spool)
@@ -59,12 +62,16 @@ class Workers:
         return dict(self._environments[device])
 
     def run(
-        self, request: TrialRequest, timeout_s: float, memory_guard: float | None
+        self,
+        request: TrialRequest,
+        timeout_s: float,
+        memory_guard: float | None,
+        tests_budget: bool = False,
     ) -> tuple[dict[str, Any], str]:
         """The measured fields of a `Trial`, and the worker's log."""
         self._await_server()
-        guard_bytes = int(memory_guard * free_memory_bytes()) if memory_guard else None
-        order = Order(request.device, asdict(request), timeout_s, guard_bytes)
+        order = Order(request.device, asdict(request), timeout_s, memory_guard, free_memory_bytes())
+        self._most_free_bytes = max(self._most_free_bytes, order.free_bytes)
         ordered_s = time.clock_gettime(time.CLOCK_MONOTONIC)
         ending = self._order(order)
         fields, log = _read_spool(self._spool), self._read_log()
@@ -77,9 +84,27 @@ class Workers:
             }
         if "status" not in fields:
             fields["status"], fields["cause"] = _explain(ending, order, request, log)
+        by_guard = bool(ending and ending.stopped_for == "guard")
+        on_host = by_guard or not has_own_memory(request.device)
+        if (fields["status"], on_host) == ("oom", True) and (
+            excuse := self._excuse_for_oom(order, request, tests_budget)
+        ):
+            fields["status"], fields["cause"] = "crowded_out", excuse
         if fields.get("cause"):
             fields["cause"] = scrub(fields["cause"])
         return fields, log
+
+    def _excuse_for_oom(
+        self, order: Order, request: TrialRequest, tests_budget: bool
+    ) -> str | None:
+        """Why running out of host memory was not the trial's own doing."""
+        guard, budget_bytes = order.guard, request.memory_limit_bytes
+        if guard is None or (budget_bytes and budget_bytes <= guard.allowed_bytes):
+            return None
+        if budget_bytes and tests_budget:
+            allowed = format_quantity(guard.allowed_bytes, "bytes")
+            return f"memory_guard allowed only {allowed} of the free memory, less than the budget"
+        return guard.why_unfair(total_memory_bytes(), self._most_free_bytes)
 
     def _start_server(self) -> None:
         descriptors = (self._spool.fileno(), self._log.fileno())
@@ -135,12 +160,21 @@ class Workers:
             self._stop_server()
             return None
         ending = Ending(**json.loads(answer))
-        if ending.exit_code == SPOOL_FULL_EXIT_CODE:
+        if ending.exit_code == SPOOL_FAILED_EXIT_CODE and self._spool_is_full():
             raise PitfallsError(
                 f"no space left for a trial's records in {tempfile.gettempdir()}. What was stored "
                 "before is intact; free some, or set TMPDIR, and run the same command again."
             )
         return ending
+
+    def _spool_is_full(self) -> bool:
+        """Tried, because a case can exit with any code itself."""
+        padding = b" " * MAX_LOG_BYTES  # with no line end, so it reads as half a line
+        try:
+            self._spool.seek(0, os.SEEK_END)
+            return self._spool.write(padding) != len(padding)
+        except OSError:
+            return True
 
     def _read_log(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - MAX_LOG_BYTES))
@@ -164,7 +198,10 @@ def _read_spool(spool: IO[bytes]) -> dict[str, Any]:
         for name, value in values.items():
             finite = value is not None and math.isfinite(value)
             columns.setdefault(name, {})[step] = value if finite else None
-    steps = {name: [by_step.get(n) for n in range(step_count)] for name, by_step in columns.items()}
+    steps = {
+        as_unicode(name): [by_step.get(n) for n in range(step_count)]
+        for name, by_step in columns.items()
+    }
     return fields | {"steps": steps}
 
 
@@ -176,8 +213,10 @@ def _explain(
         return "crashed", "the fork server was killed"
     if ending.stopped_for == "timeout":
         return "timeout", f"still running after timeout={order.timeout_s:g} s"
-    if ending.stopped_for == "guard":
-        guard = format_quantity(order.guard_bytes, "bytes")
+    if ending.stopped_for == "crowded_out":
+        return "crowded_out", "stopped because other processes took the free memory"
+    if ending.stopped_for == "guard" and order.guard:
+        guard = format_quantity(order.guard.allowed_bytes, "bytes")
         return "oom", f"stopped by memory_guard after taking {guard} of the free memory"
     cause = f"exited with code {ending.exit_code}"
     if ending.exit_code < 0:

@@ -9,9 +9,11 @@ from pitfalls.store.schema import Cell, Trial
 
 
 class SweepProgress:
-    def __init__(self, trial_count: int) -> None:
+    def __init__(self, trials_by_cell: dict[str, int]) -> None:
+        """The counts are the least that each cell needs, so the total can grow."""
         self._console = Console(markup=False, highlight=False, soft_wrap=True)
-        self._total = trial_count
+        self._ahead_by_cell = dict(trials_by_cell)
+        self._total = sum(trials_by_cell.values())
         self._done = 0
         self._bar = Progress(
             MofNCompleteColumn(),
@@ -23,7 +25,7 @@ class SweepProgress:
             transient=True,
             disable=not self._console.is_terminal,
         )
-        self._task = self._bar.add_task("importing torch", total=trial_count)
+        self._task = self._bar.add_task("importing torch", total=self._total)
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -33,18 +35,19 @@ class SweepProgress:
         if self._console.is_terminal:
             self._bar.stop()
 
-    def trial_done(self, cell: Cell, trial: Trial) -> None:
+    def trial_done(self, cell: Cell, trial: Trial, ahead: int) -> None:
         name = f"{cell.id} {trial.variant} {trial.kind} {trial.repeat + 1}"
-        self._advance(
-            1, f"{name}: {trial.status}", important=trial.status != "ok" and not cell.expects(trial)
-        )
+        important = trial.status != "ok" and not cell.expects(trial)
+        self._advance(cell, 1, ahead, f"{name}: {trial.status}", important=important)
 
     def cell_skipped(self, cell: Cell, reason: str) -> None:
-        self._advance(cell.trial_count, f"{cell.id} skipped: {reason}", important=True)
+        line = f"{cell.id} skipped: {reason}"
+        self._advance(cell, self._ahead_by_cell[cell.id], 0, line, important=True)
 
-    def _advance(self, trials: int, line: str, *, important: bool) -> None:
+    def _advance(self, cell: Cell, trials: int, ahead: int, line: str, *, important: bool) -> None:
         self._done += trials
-        self._total = max(self._total, self._done)  # a cell from another machine starts again
+        self._total += trials + ahead - self._ahead_by_cell[cell.id]
+        self._ahead_by_cell[cell.id] = ahead
         if important or not self._console.is_terminal:
             self._console.print(f"[{self._done}/{self._total}] {line}")
         self._bar.update(

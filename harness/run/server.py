@@ -1,7 +1,7 @@
 """The fork server: imports torch once, then starts and supervises one worker per order.
 
 It reads orders on stdin and answers on stdout. When stdin closes, for whatever reason the parent
-has gone, it kills the worker's whole process group and ends. It does no tensor work and never
+has gone, it kills the worker and all that it started, and ends. It does no tensor work and never
 touches a device, because neither survives a fork.
 """
 
@@ -22,10 +22,14 @@ from typing import NoReturn
 import psutil
 
 from pitfalls.run.capacity import free_memory_bytes
-from pitfalls.run.messages import Ending, Order
+from pitfalls.run.guard import family_bytes
+from pitfalls.run.messages import MAX_LOG_BYTES, Ending, Order
+from pitfalls.signals import end_with_parent
 
 _WATCH_INTERVAL_S = 0.1
-_PR_SET_PDEATHSIG = 1
+_FLOOD_INTERVAL_S = 0.002
+_LOG_FLOOD_BYTES = 2**20
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def _become_worker(order: Order, spool: int, log: int, forks: bool) -> NoReturn:
@@ -37,8 +41,7 @@ def _become_worker(order: Order, spool: int, log: int, forks: bool) -> NoReturn:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent()
     if forks:
         from pitfalls.run.worker import work
 
@@ -52,32 +55,68 @@ def busy_cpu_s() -> float:
     return float(times.user + times.nice + times.system + getattr(times, "steal", 0.0))
 
 
-def _supervise(pid: int, order: Order, wakeups: int) -> Ending:
+def _cut_log(log: int) -> bool:
+    """Keep only the tail of a long log. The worker appends, so it goes on after that."""
+    size_bytes = os.fstat(log).st_size
+    if size_bytes < _LOG_FLOOD_BYTES:
+        return False
+    tail = os.pread(log, MAX_LOG_BYTES, size_bytes - MAX_LOG_BYTES)
+    with suppress(OSError):
+        os.ftruncate(log, 0)
+        os.write(log, tail)
+    return True
+
+
+def _end_orphans() -> None:
+    """Those that left the worker's process group. On Linux they have become our children."""
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            children = psutil.Process().children()
+            killed = []
+            for child in children:
+                with suppress(psutil.Error):  # as when it runs as another user
+                    child.kill()
+                    killed.append(child.pid)
+            if not killed:
+                return
+            for pid in killed:
+                os.waitpid(pid, 0)
+
+
+def _supervise(pid: int, order: Order, wakeups: int, log: int, idle_bytes: int) -> Ending:
     started_s, busy_before_s = time.monotonic(), busy_cpu_s()
-    free_before_bytes = free_memory_bytes()
-    stopped_for = None
+    stopped_for: str | None = None
+    aborted_s, interval_s = None, _WATCH_INTERVAL_S / 2
     try:
         while True:
             finished, status, usage = os.wait4(pid, os.WNOHANG)
             if finished:
                 break
-            readable, _, _ = select.select([0, wakeups], [], [], _WATCH_INTERVAL_S)
+            readable, _, _ = select.select([0, wakeups], [], [], interval_s)
             if 0 in readable:
                 raise SystemExit
             if wakeups in readable:
                 os.read(wakeups, 512)
-            elif time.monotonic() - started_s > order.timeout_s:
+            floods = _cut_log(log)
+            interval_s = _FLOOD_INTERVAL_S if floods else min(_WATCH_INTERVAL_S, 2 * interval_s)
+            if aborted_s is not None:
+                if time.monotonic() - aborted_s > _WATCH_INTERVAL_S:
+                    os.kill(pid, signal.SIGKILL)
+            elif time.monotonic() - started_s > order.timeout_s and not stopped_for:
                 # First an abort, on which faulthandler logs where the worker hung.
-                os.kill(pid, signal.SIGKILL if stopped_for else signal.SIGABRT)
-                stopped_for = "timeout"
-            elif order.guard_bytes and free_before_bytes - free_memory_bytes() > order.guard_bytes:
-                os.kill(pid, signal.SIGKILL)
-                stopped_for = "guard"
+                os.kill(pid, signal.SIGABRT)
+                stopped_for, aborted_s = "timeout", time.monotonic()
+            elif order.guard and not stopped_for:
+                if stopped_for := order.guard.check(free_memory_bytes(), idle_bytes):
+                    os.kill(pid, signal.SIGKILL)
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
         with suppress(ChildProcessError):
             os.waitpid(pid, 0)
+        _end_orphans()
     others_s = busy_cpu_s() - busy_before_s - usage.ru_utime - usage.ru_stime
     other_cpu_cores = round(max(0.0, others_s) / (time.monotonic() - started_s), 2)
     return Ending(os.waitstatus_to_exitcode(status), stopped_for, usage.ru_majflt, other_cpu_cores)
@@ -93,6 +132,9 @@ def serve(spool: int, log: int, forks: bool) -> None:
     gc.collect()
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)  # free pages that stay resident would hide a small peak
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    idle_bytes = family_bytes()
     wakeups, wakeup_writer = os.pipe()
     os.set_blocking(wakeup_writer, False)
     signal.set_wakeup_fd(wakeup_writer)
@@ -108,7 +150,7 @@ def serve(spool: int, log: int, forks: bool) -> None:
             _become_worker(order, spool, log, forks)
         with suppress(OSError):
             os.setpgid(pid, pid)  # as the worker does too: whichever runs first
-        ending = _supervise(pid, order, wakeups)
+        ending = _supervise(pid, order, wakeups, log, idle_bytes)
         os.write(answers, json.dumps(asdict(ending)).encode() + b"\n")
 
 

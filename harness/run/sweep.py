@@ -5,48 +5,41 @@ import signal
 import sys
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pitfalls.analysis.schedule import trials_due
 from pitfalls.errors import PitfallsError
-from pitfalls.run.cell import finished_trials, run_cell
+from pitfalls.run.cell import kept_on_resuming, run_cell
 from pitfalls.run.launcher import launch_cells, launcher_name
 from pitfalls.run.overrides import parse_overrides
 from pitfalls.run.plan import Job, make_plan
 from pitfalls.run.pool import Workers
 from pitfalls.run.progress import SweepProgress
-from pitfalls.signals import handling
+from pitfalls.signals import INTERRUPTED_EXIT_CODE, handling, stop_signals
 from pitfalls.store.folder import RunFolder
 
 if TYPE_CHECKING:
     from pitfalls.analysis.verdicts import CellAnalysis
 
-INTERRUPTED_EXIT_CODE = 130
-
 
 def run_sweep(arguments: list[str]) -> int:
     overrides = parse_overrides(arguments)
-    plan = make_plan(overrides)
-    launcher = launcher_name(overrides.hydra)
     folder = RunFolder(overrides.out or _unused_folder())
+    if "repeats" not in overrides.axes and _began_with_five_repeats(folder):
+        overrides.axes["repeats"] = ["5"]
+    plan = make_plan(overrides, partial(print, flush=True))
+    launcher = launcher_name(overrides.hydra)
     with folder.claimed_for(plan.manifest) as manifest:
-        missing = [
-            job.cell.trial_count - len(finished_trials(job.cell, folder.read_result(job.cell)))
-            for job in plan.jobs
-        ]
-        pending = {number: job for number, job in enumerate(plan.jobs) if missing[number]}
-        kept = sum(job.cell.trial_count for job in plan.jobs) - sum(missing)
-        resumed = f" (resuming: {kept} already done)" if kept else ""
-        print(
-            f"{sum(missing)} trials ahead in {len(pending)} cells{resumed} -> {folder.path}",
-            flush=True,
-        )
+        ahead = _announce_trials(plan.jobs, folder)
+        pending = {number: job for number, job in enumerate(plan.jobs) if job.cell.id in ahead}
         try:
-            with handling([signal.SIGINT, signal.SIGTERM], signal.default_int_handler):
+            with handling(stop_signals(), signal.default_int_handler):
                 if launcher and pending:
                     launch_cells(launcher, overrides.hydra, pending, folder, manifest.created)
                 elif pending:
-                    _run_here(list(pending.values()), sum(missing), folder, manifest.created)
+                    _run_here(list(pending.values()), ahead, folder, manifest.created)
         except KeyboardInterrupt:
             # make and the terminal may both pass the same Ctrl-C on.
             with handling([signal.SIGINT], signal.SIG_IGN):
@@ -61,14 +54,37 @@ def run_sweep(arguments: list[str]) -> int:
         return _exit_code(_report(folder), plan.strict)
 
 
+def _began_with_five_repeats(folder: RunFolder) -> bool:
+    """That was the default up to format 2, so the same command must still resume such a run."""
+    stored = folder.read_manifest()
+    return bool(stored and stored.format_version <= 2 and stored.cells[0].repeats == 5)
+
+
+def _announce_trials(jobs: list[Job], folder: RunFolder) -> dict[str, int]:
+    """Returns the least number of trials ahead, for each cell that has any."""
+    ahead, kept = {}, 0
+    for job in jobs:
+        data = kept_on_resuming(job.cell, folder.read_result(job.cell))
+        kept += len(data.all_trials)
+        if due := trials_due(data):
+            ahead[job.cell.id] = len(due)
+    may_grow = any(job.cell.is_adaptive and job.cell.id in ahead for job in jobs)
+    line = (
+        f"{'At least ' if may_grow else ''}{sum(ahead.values())} trials ahead in {len(ahead)} cells"
+    )
+    resumed = f" (resuming: {kept} already done)" if kept else ""
+    print(f"{line}{resumed} -> {folder.path}", flush=True)
+    return ahead
+
+
 def _unused_folder() -> Path:
     stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     candidates = (Path("results", f"{stamp}_{n}" if n else stamp) for n in itertools.count())
     return next(path for path in candidates if not path.exists())
 
 
-def _run_here(jobs: list[Job], trial_count: int, folder: RunFolder, run_created: str) -> None:
-    with Workers() as workers, SweepProgress(trial_count) as progress:
+def _run_here(jobs: list[Job], ahead: dict[str, int], folder: RunFolder, run_created: str) -> None:
+    with Workers() as workers, SweepProgress(ahead) as progress:
         import pitfalls.report.build  # noqa: F401  (loads while the fork server imports torch)
 
         for job in jobs:

@@ -32,7 +32,7 @@ from pitfalls.run.budget import (
     limit_host_memory,
 )
 from pitfalls.run.environment import describe_environment
-from pitfalls.run.messages import SPOOL_FULL_EXIT_CODE, Order, TrialRequest
+from pitfalls.run.messages import SPOOL_FAILED_EXIT_CODE, Order, TrialRequest
 from pitfalls.run.recorder import Emit, Recorder, VariantError
 
 
@@ -144,7 +144,7 @@ def write_to_spool(descriptor: int, step: int | None, values: Mapping[str, Any])
     with suppress(OSError):
         if os.write(descriptor, line) == len(line):
             return
-    os._exit(SPOOL_FULL_EXIT_CODE)
+    os._exit(SPOOL_FAILED_EXIT_CODE)
 
 
 def work(order: Order, spool_descriptor: int) -> NoReturn:
@@ -157,7 +157,8 @@ def work(order: Order, spool_descriptor: int) -> NoReturn:
         if order.trial is None:
             emit(None, describe_environment(order.device))
         else:
-            run_trial(TrialRequest(**order.trial), order.guard_bytes, emit)
+            guard_bytes = order.guard.allowed_bytes if order.guard else None
+            run_trial(TrialRequest(**order.trial), guard_bytes, emit)
         exit_code = 0
     except BaseException:
         traceback.print_exc()

@@ -76,6 +76,8 @@ def read_versioned(path: Path, model: type[_Model], newest: int = FORMAT_VERSION
         data = json.loads(gzip.decompress(content) if path.suffix == ".gz" else content)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise UsageError(f"{path} is damaged: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path} is damaged: it is nested too deeply") from None
     check_version(path, data.get("format_version") if isinstance(data, dict) else None, newest)
     try:
         return model.model_validate(data)

@@ -27,8 +27,6 @@ class StoredRun:
     path: Path
     manifest: Manifest
     results: dict[str, CellResult]
-    gaps: list[str]
-    """One line for each cell that is missing or half done."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,10 @@ class RunFolder:
         result = read_versioned(path, CellResult)
         if result.cell_id != cell.id:
             raise UsageError(f"{path} is damaged: it holds the cell {result.cell_id}")
+        for trial in result.trials:
+            if not cell.has_place_for(trial):
+                name = f"{trial.variant} {trial.kind} {trial.repeat} with seed {trial.seed}"
+                raise UsageError(f"{path} is damaged: run.json plans no trial {name}")
         return result
 
     def write_result(self, cell: Cell, result: CellResult) -> None:
@@ -63,17 +65,8 @@ class RunFolder:
         manifest = self.read_manifest()
         if manifest is None:
             raise UsageError(f"{self.path / 'run.json'} is missing: {self.path} is not a run")
-        results, gaps = {}, []
-        for cell in manifest.cells:
-            result = self.read_result(cell)
-            name = self._cell_path(cell).relative_to(self.path)
-            if result is None:
-                gaps.append(f"{name} is missing")
-                continue
-            results[cell.id] = result
-            if not result.skip_reason and len(result.trials) < cell.trial_count:
-                gaps.append(f"{name} has {len(result.trials)} of {cell.trial_count} trials")
-        return StoredRun(self.path, manifest, results, gaps)
+        results = {cell.id: found for cell in manifest.cells if (found := self.read_result(cell))}
+        return StoredRun(self.path, manifest, results)
 
     @contextmanager
     def claimed_for(self, planned: Manifest) -> Iterator[Manifest]:

@@ -2,15 +2,19 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from pitfalls.catalogue.spec import CaseSpec, Name, Status, Strict
 
-# Format 2 only adds fields, each with a default that is right for format 1.
-FORMAT_VERSION = 2
+# Formats 2 and 3 only add fields and values. Each default is right for the older formats.
+FORMAT_VERSION = 3
+MAX_REPEATS = 1000
+MAX_STEPS = 1_000_000
+MAX_BATCH_SIZE = 10_000_000
 
 TrialKind = Literal["timing", "evidence"]
 TrialKey = tuple[str, TrialKind, int]
+_Integer = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 
 
 class Cell(Strict):
@@ -21,13 +25,13 @@ class Cell(Strict):
     workload: str
     variants: list[str] = Field(min_length=1)
     device: str
-    batch_size: int
+    batch_size: _Integer
     scale: str
-    steps: int
-    repeats: int
+    steps: _Integer
+    repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] | Literal["auto"]
     seed: int
     threads: int
-    memory_limit_bytes: int | None
+    memory_limit_bytes: _Integer | None
     own_budget: bool
     memory_guard: float | None
     timeout_s: float
@@ -41,6 +45,8 @@ class Cell(Strict):
     def _check_names(self) -> Self:
         if self.workload not in self.spec.workloads or set(self.variants) - set(self.spec.variants):
             raise ValueError("names a workload or variant that its case does not have")
+        if len(set(self.variants)) < len(self.variants):
+            raise ValueError("names a variant twice")
         return self
 
     @property
@@ -68,15 +74,26 @@ class Cell(Strict):
         }
 
     @property
-    def trial_rounds(self) -> list[tuple[TrialKind, int]]:
-        """Each round runs every variant once."""
-        evidence_trials = self.spec.evidence_trials if self.spec.probes else 0
-        rounds: list[tuple[TrialKind, int]] = [("timing", n) for n in range(self.repeats)]
-        return rounds + [("evidence", n) for n in range(evidence_trials)]
+    def is_adaptive(self) -> bool:
+        return self.repeats == "auto"
 
     @property
-    def trial_count(self) -> int:
-        return len(self.trial_rounds) * len(self.variants)
+    def evidence_trials(self) -> int:
+        return self.spec.evidence_trials if self.spec.probes else 0
+
+    def has_place_for(self, trial: "Trial") -> bool:
+        if self.repeats == "auto":
+            rounds = MAX_REPEATS
+        else:
+            rounds = self.repeats if trial.kind == "timing" else self.evidence_trials
+        return (
+            trial.variant in self.variants
+            and 0 <= trial.repeat < rounds
+            and trial.seed == self.seed + trial.repeat
+        )
+
+    def is_error(self, trial: "Trial") -> bool:
+        return trial.status in ("crashed", "timeout") and not self.expects(trial)
 
     def expects(self, trial: "Trial") -> bool:
         """Whether a claim says that this trial should end as it did."""
@@ -105,14 +122,20 @@ class Manifest(Strict):
         for cell in self.cells:
             if cell.case not in self.sources:
                 raise ValueError(f"sources: '{cell.case}' is missing")
+        if len({cell.id for cell in self.cells}) < len(self.cells):
+            raise ValueError("cells: one appears twice")
         return self
 
 
-class Environment(Strict):
+class _Measured(Strict):
+    model_config = ConfigDict(allow_inf_nan=False)  # what was not measured is null
+
+
+class Environment(_Measured):
     device: str
     cpu: str
-    cpu_cores: int | None
-    memory_bytes: int
+    cpu_cores: _Integer | None
+    memory_bytes: _Integer
     gpu: str | None
     system: str
     versions: dict[str, str | None]
@@ -125,26 +148,26 @@ class Environment(Strict):
     gpu_settings: dict[str, str] = {}
 
 
-class Trial(Strict):
+class Trial(_Measured):
     """One variant of one cell in one process."""
 
     variant: str
     kind: TrialKind
     repeat: int
     seed: int
-    status: Status
+    status: Status | Literal["crowded_out"]
     cause: str | None = None
     log: str | None = None
     startup_s: float | None = None
     setup_s: float | None = None
     loop_s: float | None = None
     case_s: float | None = None
-    peak_bytes: int | None = None
-    major_faults: int | None = None
-    swap_bytes: int | None = None
+    peak_bytes: _Integer | None = None
+    major_faults: _Integer | None = None
+    swap_bytes: _Integer | None = None
     other_cpu_cores: float | None = None
     yardstick_s: float | None = None
-    steps: dict[str, list[int | float | None]] = {}
+    steps: dict[str, list[_Integer | float | None]] = {}
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
@@ -170,3 +193,9 @@ class CellResult(Strict):
     environment: Environment
     skip_reason: str | None = None
     trials: list[Trial] = []
+
+    @model_validator(mode="after")
+    def _check_trials(self) -> Self:
+        if len({trial.key for trial in self.trials}) < len(self.trials):
+            raise ValueError("trials: one appears twice")
+        return self
