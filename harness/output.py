@@ -1,4 +1,4 @@
-"""Lets a command whose result is files go on when nobody reads what it prints, as after `| head`."""
+"""Lets a command whose result is files go on when nobody reads its output, as after `| head`."""
 
 import os
 import sys

@@ -9,6 +9,7 @@ import time
 import zlib
 from pathlib import Path
 
+import psutil
 import yaml
 
 from pitfalls.analysis.samples import CellData
@@ -23,6 +24,7 @@ from pitfalls.store.schema import CaseSource, Cell, CellResult, Environment, Man
 ROOT = Path(__file__).parents[1]
 FORMAT_1_RUN = ROOT / "tests" / "data" / "format_1"
 FORMAT_2_RUN = ROOT / "tests" / "data" / "format_2"
+FORMAT_3_RUN = ROOT / "tests" / "data" / "format_3"
 PITFALLS = [sys.executable, "-m", "pitfalls"]
 
 SPEC = {
@@ -65,7 +67,10 @@ def script(folder, text, name="train.py"):
 
 
 def run_in_process(workers, out, overrides):
-    plan = make_plan(parse_overrides([str(override) for override in overrides]))
+    return run_plan(workers, out, make_plan(parse_overrides(list(map(str, overrides)))))
+
+
+def run_plan(workers, out, plan):
     folder = RunFolder(out)
     with folder.claimed_for(plan.manifest) as manifest:
         for job in plan.jobs:
@@ -96,6 +101,13 @@ def wait_until(condition, timeout_s=120):
     while not condition():
         assert time.monotonic() < deadline_s, "gave up waiting"
         time.sleep(0.02)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def made_up_cell(

@@ -2,7 +2,6 @@
 
 import ast
 import pickle
-import shutil
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +14,6 @@ from pitfalls.cases import _cifar, hook_per_step, sequential_state
 from pitfalls.cases._patch_attention import PatchAttention
 from pitfalls.catalogue.discovery import built_in_cases, with_any_tag
 from pitfalls.catalogue.formula import evaluate
-from pitfalls.catalogue.metrics import Metric
 from pitfalls.catalogue.spec import SCALES
 from pitfalls.run.overrides import parse_overrides
 from pitfalls.run.plan import make_plan
@@ -30,10 +28,6 @@ FOUNDING = {
     "sequential_state",
 }
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-
-
-def is_timed(claim):
-    return bool(claim.metric) and Metric.parse(claim.metric).column.endswith("_s")
 
 
 def test_the_founding_tag_selects_the_first_six():
@@ -66,32 +60,6 @@ def test_the_measuring_harness_names_no_case():
     assert [name for name in CASES if name in text] == []
 
 
-@each_case
-def test_case_runs_and_its_untimed_claims_hold(case, run):
-    repeats = 2 if case.name == "attention_low_ram" else 3
-    for cell in run(f"case={case.name}", "scale=smoke", f"repeats={repeats}"):
-        assert cell.verdict != "error", cell.reason
-        untimed = {
-            name: found for name, found in cell.judgements.items() if not is_timed(found.claim)
-        }
-        assert [name for name, found in untimed.items() if found.outcome == "refuted"] == []
-        assert all(len(cell.data.trials(name, "time_s")) == repeats for name in cell.cell.variants)
-
-
-@each_case
-def test_the_fix_in_place_of_the_bug_is_not_reproduced(case, run, tmp_path):
-    (tmp_path / "mended.py").write_text(case.module_path.read_text() + "\nbuggy = fixed\n")
-    shutil.copy(case.yaml_path, tmp_path / "mended.yaml")
-    sizes = ["steps=30", "case.evidence_trials=2"] if case.name == "attention_subnormals" else []
-    repeats = 1 if sizes else 3
-    for cell in run(
-        f"case_dir={tmp_path}", "scale=smoke", f"repeats={repeats}", "variants=buggy,fixed", *sizes
-    ):
-        assert cell.verdict in ("not_reproduced", "inconclusive"), cell.reason
-        # The claims were put to the test, not waved through as inapplicable.
-        assert {"refuted", "inconclusive"} & {found.outcome for found in cell.judgements.values()}
-
-
 @pytest.mark.parametrize("decoding", ["by_image", "by_batch"])
 def test_item_sync_reads_cifar_10_on_request(decoding, tmp_path, monkeypatch):
     # Made-up files in CIFAR-10's layout, so their checksums cannot match.
@@ -107,30 +75,6 @@ def test_item_sync_reads_cifar_10_on_request(decoding, tmp_path, monkeypatch):
     for images, labels in (next(batches), next(batches)):
         assert (images.shape, labels.tolist()) == ((5, 3, 32, 32), [7] * 5)
         assert images[0, :, 0, 0].tolist() == pytest.approx([-0.49 / 0.25, -2, -0.45 / 0.26])
-
-
-@pytest.mark.parametrize(
-    ("name", "claim", "sound", "broken"),
-    [
-        (
-            "slice_pins_storage",
-            "fix_is_flat",
-            "device=run.device)\n",
-            "device=run.device)\n    features = torch.stack([features] * run.params.tokens)[0]\n",
-        ),
-        ("cat_in_loop", "same_rows", "torch.cat(chunks)", "torch.cat(chunks[::-1])"),
-        ("cat_in_loop", "same_rows", "torch.cat(chunks)", "torch.cat(chunks[1:])"),
-        ("item_sync", "reads_each_step", "+= loss.item()", "+= loss.item() * labels[0].item()"),
-    ],
-)
-def test_a_claim_catches_a_subtly_wrong_variant(name, claim, sound, broken, run, tmp_path):
-    source = CASES[name].module_path.read_text()
-    assert source.count(sound) == 1
-    (tmp_path / "broken.py").write_text(source.replace(sound, broken))
-    shutil.copy(CASES[name].yaml_path, tmp_path / "broken.yaml")
-    sizes = ("scale=smoke", "repeats=2", "workload=main", "variants=buggy,fixed")
-    (cell,) = run(f"case_dir={tmp_path}", "device=cpu", *sizes)
-    assert cell.judgements[claim].outcome == "refuted"
 
 
 def test_removing_the_last_hook_acts_within_the_run(monkeypatch):

@@ -4,7 +4,17 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from helpers import FORMAT_1_RUN, FORMAT_2_RUN, ROOT, SPEC, made_up_cell, read_csv, store
+from helpers import (
+    FORMAT_1_RUN,
+    FORMAT_2_RUN,
+    FORMAT_3_RUN,
+    ROOT,
+    SPEC,
+    made_up_cell,
+    pitfalls,
+    read_csv,
+    store,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -35,7 +45,9 @@ def demo(path, buggy=SLOW, fixed=FAST, sha256="0", yardstick_s=0.001, **options)
     return str(store(path, [data], sha256))
 
 
-@pytest.mark.parametrize("stored", [FORMAT_1_RUN, FORMAT_2_RUN], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "stored", [FORMAT_1_RUN, FORMAT_2_RUN, FORMAT_3_RUN], ids=lambda path: path.name
+)
 def test_each_format_opens_whole_and_gives_the_same_bytes_twice(stored, tmp_path):
     for name in "ab":
         assert main(["report", str(stored), "--out", str(tmp_path / name), "--pdf"]) == 0
@@ -65,6 +77,7 @@ def test_each_format_opens_whole_and_gives_the_same_bytes_twice(stored, tmp_path
     [
         (lambda text: text[:200], "is damaged"),
         (lambda text: "[]", "format_version"),
+        (lambda text: "[" * 100_000 + "]" * 100_000, "is damaged"),
         (lambda text: text.replace('"format_version":1', '"format_version":99'), "newer format"),
         (lambda text: text.replace('"device"', '"devise"'), "devise"),
     ],
@@ -76,6 +89,49 @@ def test_a_damaged_or_newer_file_is_named(damage, words, pattern, stored, capsys
     assert main(["report", str(stored)]) == 2
     message = capsys.readouterr().err
     assert path.name in message and words in message
+
+
+@pytest.mark.parametrize(
+    ("forged", "words"),
+    [
+        ({}, "appears twice"),
+        ({"repeat": 7, "seed": 7}, "plans no trial"),
+        ({"steps": {"wall_s": [float("inf")]}}, "wall_s"),
+    ],
+)
+def test_trials_that_no_run_could_have_stored_are_refused(forged, words, tmp_path, capsys):
+    run = demo(tmp_path / "run")
+    path = tmp_path / "run/cells/demo-cpu-1.json"
+    stored = json.loads(path.read_text())
+    stored["trials"].append(stored["trials"][0] | forged)
+    path.write_text(json.dumps(stored))
+    assert main(["report", run]) == 2
+    message = capsys.readouterr().err
+    assert path.name in message and words in message
+
+
+def test_awkward_phases_titles_and_notes_stay_text(tmp_path):
+    headline = SPEC["headline"] | {"title": "内存泄漏 \U00013000"}
+    data = made_up_cell(
+        {"buggy": SLOW, "fixed": FAST}, headline=headline, notes=["10. is the step"]
+    )
+    for trial in data.result.trials:
+        trial.steps["=1+1.wall_s"] = trial.steps["wall_s"]
+    done = pitfalls("report", store(tmp_path, [data]))
+    assert done.returncode == 0 and done.stderr.count("\n") <= 1 and "Glyph" not in done.stderr
+    assert "'=1+1.wall_s" in read_csv(tmp_path / "steps.csv")[0]
+    assert "<li>10. is the step</li>" in MarkdownIt().render((tmp_path / "report.md").read_text())
+
+
+@pytest.mark.parametrize(("factor", "exit_code"), [(1.02, 0), (1.6, 1)])
+def test_two_adaptive_runs_of_two_trials_can_show_a_regression(factor, exit_code, tmp_path):
+    def stored_run(name, fixed):
+        data = made_up_cell({"buggy": [300.0, 310.0], "fixed": fixed})
+        data.cell.repeats = "auto"
+        return str(store(tmp_path / name, [data]))
+
+    runs = stored_run("old", [1.0, 1.04]), stored_run("new", [factor, factor * 1.03])
+    assert main(["compare", *runs]) == exit_code
 
 
 def test_a_partial_run_names_what_is_missing(tmp_path, capsys):

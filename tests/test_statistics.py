@@ -62,6 +62,35 @@ def test_a_shift_a_plateau_and_a_sawtooth_are_no_steady_growth(count, position):
     assert series.sawtooth(steps, steps % turn) == (1, list(range(turn, count, turn)))
 
 
+@given(st.integers(24, 200), st.lists(st.floats(0.05, 0.95), min_size=1, max_size=2))
+def test_level_shifts_neither_make_growth_nor_hide_it(count, positions):
+    steps = np.arange(count, dtype=float)
+    shifts = sum(120e3 * (steps > position * (count - 1)) for position in positions)
+    assert series.growth_per_step(shifts) == 0
+    assert series.growth_per_step(shifts + 500 * steps) == pytest.approx(500, rel=0.11)
+
+
+@given(st.integers(40, 300), st.floats(0.1, 0.45))
+def test_a_plateau_and_a_sawtooth_have_no_slope_but_that_of_their_floor(count, position):
+    steps, turn = np.arange(count, dtype=float), int(position * count)
+    assert series.growth_per_step(1e6 * np.minimum(steps, turn)) == 0
+    assert series.growth_per_step(1e6 * (steps % turn)) == 0
+    assert series.growth_per_step(1e6 * (steps % turn) + 1e4 * steps) == pytest.approx(1e4, rel=0.2)
+
+
+@given(st.integers(3, 300), st.integers(-(10**7), 10**7), st.integers(0, 2**32))
+def test_steady_growth_is_read_back_through_noise(count, rate, seed):
+    noise = np.random.default_rng(seed).uniform(0, 0.05, count)
+    found = series.growth_per_step(rate * (np.arange(count) + noise))
+    assert found == pytest.approx(rate, rel=0.05)
+
+
+@given(st.integers(2, 20), st.integers(5, 12))
+def test_growth_that_comes_once_an_epoch_is_growth(epoch_steps, epochs):
+    values = 1e6 * (np.arange(epoch_steps * epochs) // epoch_steps)
+    assert series.growth_per_step(values) == pytest.approx(1e6 / epoch_steps, rel=0.3)
+
+
 @pytest.mark.parametrize(
     ("text", "size_bytes"),
     [("2GB", 2 * 10**9), ("2g", 2**31), ("2GiB", 2**31), ("512MiB", 2**29), ("1.5 gib", 3 * 2**29)],

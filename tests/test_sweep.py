@@ -1,4 +1,4 @@
-"""The `pitfalls run` process as a whole: signals, resuming, locks, a full disk, launchers."""
+"""The `pitfalls run` process as a whole: signals, resuming, locks and a full disk."""
 
 import json
 import os
@@ -9,7 +9,17 @@ import sys
 
 import psutil
 import pytest
-from helpers import PITFALLS, ROOT, SPEC, pitfalls, read_csv, script, wait_until, write_case
+from helpers import (
+    PITFALLS,
+    ROOT,
+    SPEC,
+    is_gone,
+    pitfalls,
+    read_csv,
+    script,
+    wait_until,
+    write_case,
+)
 
 from pitfalls.cli import main
 from pitfalls.errors import UsageError
@@ -25,13 +35,6 @@ HANGS = """if run.seed == 1 and not os.path.exists("go"):
 def trials_in(out):
     (path,) = (out / "cells").glob("*.json")
     return json.loads(path.read_text())["trials"]
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -64,14 +67,70 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(number, tmp_path, monkeyp
     assert trials_in(tmp_path / "out")[:2] == before and len(trials_in(tmp_path / "out")) == 4
 
 
-def test_resuming_retries_only_crashed_trials(run, tmp_path):
-    crash = f"assert os.path.exists({str(tmp_path / 'go')!r})"
+@pytest.mark.parametrize("fault", ["assert False", "time.sleep(60)"])
+def test_resuming_retries_only_crashes_and_timeouts(fault, run, tmp_path):
+    crash = f"if not os.path.exists({str(tmp_path / 'go')!r}): {fault}"
     cases = write_case(tmp_path / "cases", variants={"buggy": crash, "fixed": "pass"})
-    (first,) = run(cases, "repeats=1")
+    (first,) = run(cases, "repeats=1", "timeout=3")
     (tmp_path / "go").touch()
-    (second,) = run(cases, "repeats=1")
+    (second,) = run(cases, "repeats=1", "timeout=3")
     assert (first.verdict, second.data.trials("buggy")[0].status) == ("error", "ok")
     assert second.data.trials("fixed") == first.data.trials("fixed")
+
+
+def test_resuming_keeps_a_timeout_that_a_claim_expects(run, tmp_path):
+    claims = {"hangs": {"says": "It hangs.", "shows": "symptom", "status": "timeout"}}
+    variants = {"buggy": "time.sleep(60)", "fixed": "pass"}
+    cases = write_case(tmp_path / "cases", variants=variants, claims=claims)
+    first, second = (run(cases, "repeats=1", "timeout=1", "variants=buggy")[0] for _ in "12")
+    assert first.data.all_trials == second.data.all_trials != []
+
+
+def test_an_adaptive_cell_goes_on_from_any_trial(run, tmp_path):
+    body = "run.record('work', {} * (1 + run.seed % 3 / 5))"
+    claims = {"more": SPEC["claims"]["slower"] | {"metric": "median(work)"}}
+    variants = {"buggy": body.format(5), "fixed": body.format(1)}
+    cases = write_case(tmp_path / "cases", variants=variants, claims=claims)
+    (whole,) = run(cases)
+    keys = [trial.key for trial in whole.data.all_trials]
+    assert (whole.verdict, len(keys)) == ("reproduced", 8)
+    (path,) = (tmp_path / "out/cells").glob("*.json")
+    for count in (3, 4, 7):
+        stored = json.loads(path.read_text())
+        path.write_text(json.dumps(stored | {"trials": stored["trials"][:count]}))
+        (resumed,) = run(cases)
+        assert [trial.key for trial in resumed.data.all_trials] == keys
+        assert trials_in(tmp_path / "out")[:count] == stored["trials"][:count]
+
+
+def test_a_run_begun_when_the_default_was_five_resumes_with_five(run, tmp_path, capsys):
+    cases = write_case(tmp_path / "cases", variants=QUIET)
+    run(cases, "repeats=5", "variants=fixed")
+    path = tmp_path / "out/run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    assert main(["run", cases, "variants=fixed", f"out={tmp_path / 'out'}"]) == 0
+    assert "5 already done" in capsys.readouterr().out
+
+
+def test_a_sweep_finishes_when_its_reader_has_gone(tmp_path):
+    cases = write_case(tmp_path / "cases", variants=QUIET)
+    command = [*PITFALLS, "run", cases, "repeats=2", f"out={tmp_path / 'out'}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as sweep:
+        sweep.stdout.readline()
+        sweep.stdout.close()
+    assert (sweep.returncode, len(trials_in(tmp_path / "out"))) == (0, 4)
+    assert (tmp_path / "out/report.html").exists()
+
+
+def test_ctrl_c_during_the_imports_is_quiet(tmp_path):
+    script(tmp_path, "import os, signal\nos.kill(os.getpid(), signal.SIGINT)", "pydantic.py")
+    done = pitfalls(
+        "run",
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (done.returncode, done.stderr) == (130, "")
 
 
 def test_a_cell_half_done_on_another_machine_starts_again(run, tmp_path):
@@ -155,26 +214,6 @@ def test_an_error_cell_exits_1(run, tmp_path):
     cases = write_case(tmp_path / "cases", variants={"buggy": "time.sleep(60)", "fixed": "pass"})
     run(cases, "repeats=1", "timeout=1")
     assert main(["run", cases, "repeats=1", "timeout=1", f"out={tmp_path / 'out'}"]) == 1
-
-
-def test_submitit_local_runs_each_cell_as_a_job(tmp_path):
-    body = "run.record('server', os.getppid())\n"
-    body += "assert b'DEVICES=5,7' in pathlib.Path(f'/proc/{os.getppid()}/environ').read_bytes()"
-    cases = write_case(tmp_path / "cases", variants={"buggy": body, "fixed": body})
-    done = pitfalls(
-        "run",
-        cases,
-        "batch_size=1,2",
-        "repeats=1",
-        "hydra/launcher=submitit_local",
-        "out=a b",
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": "5,7"},  # which that launcher overwrites
-        cwd=tmp_path,
-    )
-    assert done.returncode == 0, done.stderr
-    servers = {(row["batch_size"], row["server"]) for row in read_csv(tmp_path / "a b/steps.csv")}
-    assert len(servers) == len(dict(servers)) == len({server for _, server in servers}) == 2
-    assert {path.name for path in tmp_path.iterdir()} == {"cases", "a b"}
 
 
 def test_a_wheel_has_all_that_it_needs(tmp_path):

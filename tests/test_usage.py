@@ -38,6 +38,10 @@ def cells(*overrides):
         ("batch_size=8,abc", "'abc'"),
         ("batch_size=", "batch_size"),
         ("batch_size=range(1,99999999)", "10,000"),
+        ("seed=shuffle(range(0,10000000000))", "10,000"),
+        pytest.param(f"seed={'[' * 2000}{']' * 2000}", "seed: a value may be nested", id="deep"),
+        pytest.param(f"memory_limit={'9' * 400}GB", "memory_limit", id="vast"),
+        ("repeats=often", "expected auto"),
         ("device=tpu", "cpu, cuda, cuda:N, mps, auto"),
         ("repeats=-1", "repeats"),
         ("memory_limit=lots", "2GiB"),
@@ -167,6 +171,48 @@ def test_a_mistake_in_an_own_case_names_the_file_and_cause(file, old, new, words
     assert main(["run", "case_dir=.", "case=mine"]) == 2
     message = capsys.readouterr().err
     assert file in message and words in message and message.count("\n") == 1
+
+
+ALIASES = "a0: &a0 [x,x,x,x,x,x,x,x,x]" + "".join(
+    f"\n  a{n}: &a{n} [{','.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 10)
+)
+PAST_A_LIMIT = {
+    "aliases": ("width: 256", f"width: 256\n  {ALIASES}", "10,000 values"),
+    "cycle": ("width: 256", "width: &a {a: *a}", "contains itself"),
+    "nesting": ("width: 256", f"width: {'[' * 2000}{']' * 2000}", "32 deep"),
+    "power": ("at_most: 0.05", "at_most: 4000000**4000000", "too large"),
+    "powers": ("at_most: 0.05", f"at_most: {'*'.join(['999999**999999'] * 9)}", "too large"),
+    "terms": ("at_most: 0.05", f"at_most: {'+'.join('1' * 5000)}", "1,000 characters"),
+    "budget": ("claims:", "workloads: {main: {memory_limit: 1e308*10}}\nclaims:", "finite"),
+    "batch": ("batch_size: 64", f"batch_size: {'9' * 400}", "at most 10,000,000"),
+}
+
+
+@pytest.mark.parametrize(("old", "new", "words"), PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
+def test_an_own_case_past_a_limit_is_refused(old, new, words, tmp_path, capsys):
+    main(["new", "mine"])
+    path = tmp_path / "mine.yaml"
+    path.write_text(path.read_text().replace(old, new))
+    assert main(["run", "case_dir=."]) == 2
+    message = capsys.readouterr().err
+    assert "mine.yaml" in message and words in message and len(message) < 400
+
+
+def test_a_long_plan_says_so_first_and_matches_cells_planned_alone():
+    said = []
+    sweep = ["case=item_sync", "workload=cnn", "device=cpu", "threads=1,2", "seed=range(0,100)"]
+    jobs = make_plan(parse_overrides(sweep), said.append).jobs
+    assert said == ["Checking 200 configurations"]
+    assert len({(job.cell.seed, job.cell.threads) for job in jobs}) == 200
+    (alone,) = cells(*sweep[:3], "threads=2", "seed=99")
+    own = {"id", "swept"}
+    assert jobs[-1].cell.model_dump(exclude=own) == alone.model_dump(exclude=own)
+
+
+def test_a_relative_case_dir_stays_in_the_command_as_typed(tmp_path):
+    absolute = write_case(tmp_path / "my_cases", variants={"buggy": "pass", "fixed": "pass"})
+    assert cells("case_dir=my_cases")[0].overrides == ["case_dir=my_cases"]
+    assert cells(absolute)[0].overrides == ["case_dir=."]
 
 
 def test_a_name_clash_is_refused_and_nothing_is_overwritten(tmp_path, capsys):

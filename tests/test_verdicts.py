@@ -119,6 +119,6 @@ def test_a_busy_machine_gets_a_warning(cores, warnings):
         trial.other_cpu_cores, trial.case_s = cores, 1.0
     manifest = Manifest.model_construct(cells=[data.cell])
     assert (
-        len(analyse_run(StoredRun(None, manifest, {data.cell.id: data.result}, [])).warnings)
+        len(analyse_run(StoredRun(None, manifest, {data.cell.id: data.result})).warnings)
         == warnings
     )

@@ -16,6 +16,8 @@ Series = NDArray[np.float64]
 MIN_TREND_STEPS = 3
 # These would understate a trial that ended early.
 _NEED_EVERY_STEP = ("total", "max", "last")
+# Each of a loader's workers fetches ahead, so the more there are, the earlier their memory rests.
+_LEVELS_OFF_BY_NATURE = "tree_pss_bytes"
 # The square of a larger value would overflow in a variance.
 _LARGEST_VALUE = 1e100
 
@@ -143,7 +145,8 @@ class CellData:
             # Bridged gaps keep the slope per step when a value is recorded less often.
             positions = np.flatnonzero(~np.isnan(steady))
             filled = np.interp(np.arange(positions[0], positions[-1] + 1), positions, known)
-            return growth_per_step(filled) if metric.unit == "bytes" else robust_slope(filled)
+            by_shape = metric.unit == "bytes" and metric.column != _LEVELS_OFF_BY_NATURE
+            return growth_per_step(filled) if by_shape else robust_slope(filled)
         if reducer == "drift":
             quarter = max(1, len(known) // 4)
             early = float(np.median(known[:quarter]))

@@ -94,19 +94,31 @@ def growth_per_step(values: Series) -> float:
     or noisy the series. Where its shape explains nothing, that is the robust slope.
     """
     slope = robust_slope(values)
-    if slope < 0:
+    if slope < 0 and not _has_rising_troughs(values):
         return -growth_per_step(-values) + 0.0
     if slope == 0 or len(values) < _LEAST_STEPS_FOR_A_SHAPE:
         return slope
     changes = np.diff(values)
     noise = float(np.median(np.abs(changes - np.median(changes))))
     lasting = _lasting_rate(values)
-    is_alike = abs(slope - lasting) <= _SAME_RATE_SHARE * slope + 8 * noise / len(values)
+    is_alike = abs(slope - lasting) <= _SAME_RATE_SHARE * abs(slope) + 8 * noise / len(values)
     return slope if is_alike else lasting
 
 
+def _floor(values: Series) -> Series:
+    """What is never given back."""
+    return np.minimum.accumulate(values[::-1])[::-1]
+
+
+def _has_rising_troughs(values: Series) -> bool:
+    """Large teeth can tilt the slope downwards while their floor grows."""
+    floor = _floor(values)
+    troughs = floor[_ends_of_teeth(values, floor)]
+    return len(troughs) > 1 and bool(np.all(np.diff(troughs, prepend=floor[0]) > 0))
+
+
 def _lasting_rate(values: Series) -> float:
-    floor = np.minimum.accumulate(values[::-1])[::-1]  # what is never given back
+    floor = _floor(values)
     if falls := _ends_of_teeth(values, floor):
         first = falls[0] if len(falls) > 1 else 0
         return float(floor[falls[-1]] - floor[first]) / (falls[-1] - first)

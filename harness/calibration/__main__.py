@@ -9,7 +9,7 @@ from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 
-from pitfalls.calibration import accuracy, cost, slowdown, stability
+from pitfalls.calibration import accuracy, adaptive, cost, error_rates, slowdown, stability
 from pitfalls.errors import PitfallsError, UsageError, describe_unknown
 from pitfalls.run.pool import Workers
 from pitfalls.run.server import busy_cpu_s
@@ -18,8 +18,10 @@ from pitfalls.store.files import write_atomically
 PARTS = {
     part.__name__: part
     for part in (
-        *(accuracy.step_time, accuracy.leaks, accuracy.false_alarms),
-        *(cost.overhead, cost.scaling, slowdown.diagnose, stability.verdicts),
+        *(accuracy.step_time, accuracy.leaks),
+        *(adaptive.side_by_side, adaptive.more_seeds),
+        *(error_rates.false_alarms, error_rates.on_the_bound),
+        *(cost.overhead, cost.planning, cost.scaling, slowdown.diagnose, stability.verdicts),
     )
 }
 

@@ -31,7 +31,9 @@ def step_time(scratch: Path) -> Iterator[Check]:
         measured = f"{format_estimate(stats.mean(sample_s), 's')}, in {wall_s:.1f} s"
         return Check(f"Step time and wall time for five processes: {tool}", measured)
 
-    ours = timed_run(scratch / "ours", SUBJECTS, "case=steady", "variants=fixed")
+    ours = timed_run(
+        scratch / "ours", SUBJECTS, "case=steady", "variants=fixed", f"repeats={PROCESSES}"
+    )
     yield comparison(
         "pitfalls, report included", ours.run.cells[0].data.sample("fixed", STEP_TIME), ours.wall_s
     )
@@ -61,15 +63,3 @@ def leaks(scratch: Path) -> Iterator[Check]:
     growth = max(map(abs, idle.run.cells[0].data.sample("fixed", MEMORY_GROWTH)))
     what = "Growth read from the harness's own records, over 2,000 empty steps"
     yield Check(what, f"{growth:.2g} B a step", "under 8 B", growth < 8)
-
-
-def false_alarms(scratch: Path) -> Iterator[Check]:
-    sizes = ("batch_size=32", "steps=12", "seed=range(0,300,5)")
-    verdicts = [
-        x.verdict for x in timed_run(scratch / "twins", SUBJECTS, "case=steady", *sizes).run.cells
-    ]
-    counts = ", ".join(
-        f"{verdicts.count(name)} {name}" for name in sorted({*verdicts, "reproduced"})
-    )
-    what = f"`fixed` against itself in {len(verdicts)} cells, claimed to be 5% slower"
-    yield Check(what, counts, "never reproduced", "reproduced" not in verdicts)

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import time
+from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,6 +36,11 @@ class TimedRun:
     parent_peak_bytes: int
     tree_peak_bytes: int
     """Resident memory summed over all processes, so shared pages count more than once."""
+
+
+def counted(verdicts: Iterable[str], *even_if_absent: str) -> str:
+    counts = Counter(verdicts)
+    return ", ".join(f"{counts[name]:,} {name}" for name in sorted({*counts, *even_if_absent}))
 
 
 def timed_python(*arguments: str) -> tuple[str, float]:

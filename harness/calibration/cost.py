@@ -36,6 +36,17 @@ def overhead(scratch: Path) -> Iterator[Check]:
     yield Check("`pitfalls report` on that run", f"{report_s:.1f} s", "10 s", report_s <= 10)
 
 
+def planning(_: Path) -> Iterator[Check]:
+    overrides = ["case=item_sync", "workload=cnn", "seed=range(0,1000)"]
+    code = (
+        "from pitfalls.run import overrides, plan\n"
+        f"print(len(plan.make_plan(overrides.parse_overrides({overrides})).jobs))"
+    )
+    cells, wall_s = timed_python("-c", code)
+    what = f"Planning 1,000 seeds of one workload, {int(cells):,} cells, imports included"
+    yield Check(what, f"{wall_s:.1f} s", "20 s", wall_s <= 20)
+
+
 def scaling(scratch: Path) -> Iterator[Check]:
     """Counted above the smallest run, since imports would make anything look better than linear."""
     common = (SUBJECTS, "case=planted_leak", "variants=fixed", "repeats=1")

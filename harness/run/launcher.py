@@ -4,8 +4,10 @@ import argparse
 import logging
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -19,6 +21,7 @@ from pitfalls.errors import PitfallsError, UsageError
 from pitfalls.run.cell import run_cell
 from pitfalls.run.plan import Job
 from pitfalls.run.pool import Workers
+from pitfalls.signals import handling
 from pitfalls.store.folder import RunFolder
 
 _JOB_FOLDER = ".launcher"
@@ -52,13 +55,18 @@ def launcher_name(hydra_overrides: list[str]) -> str | None:
     """The plugin that the overrides choose, once they are checked. None runs the cells here."""
     if not hydra_overrides:
         return None
+    name = str(_hydra_config(hydra_overrides).runtime.choices["hydra/launcher"])
+    return None if name == "basic" else name
+
+
+def _hydra_config(hydra_overrides: list[str]) -> DictConfig:
     with hydra.initialize_config_module("pitfalls.conf", version_base="1.3"):
         try:
-            config = hydra.compose("config", hydra_overrides, return_hydra_config=True)
+            composed = hydra.compose("config", hydra_overrides, return_hydra_config=True)
         except (HydraException, OmegaConfBaseException) as error:
             raise _usage_error(error) from None
-    name = str(config.hydra.runtime.choices["hydra/launcher"])
-    return None if name == "basic" else name
+    config: DictConfig = composed.hydra
+    return config
 
 
 def _run_job(
@@ -71,7 +79,9 @@ def _run_job(
     for name, value in restored.items():
         os.environ.pop(name, None)
         os.environ.update({} if value is None else {name: value})
-    with folder.locked(config.cell_number), Workers() as workers:
+    # submitit ignores SIGTERM, and a cancelled job would store its killed workers as crashes.
+    ending_on_sigterm = handling([signal.SIGTERM], lambda number, _: sys.exit(128 + number))
+    with ending_on_sigterm, folder.locked(config.cell_number), Workers() as workers:
         run_cell(jobs[config.cell_number], folder, workers, run_created, lambda *_: None)
 
 
@@ -82,11 +92,18 @@ def launch_cells(
     job_folder = folder.path.resolve() / _JOB_FOLDER
     quoted_folder = str(job_folder).replace("'", "\\'")
     defaults = {"hydra.sweep.dir": f"'{quoted_folder}'"}
+    supervision: AbstractContextManager[list[str | None]] = nullcontext([])
     if name.startswith("submitit"):
+        from pitfalls.run.cluster import supervising_jobs
+
+        supervision = supervising_jobs(_hydra_config(hydra_overrides).launcher.timeout_min)
         cells = [job.cell for job in jobs.values()]
         defaults["hydra.launcher.cpus_per_task"] = str(max(cell.cores_needed for cell in cells))
         if any(cell.device.startswith("cuda") for cell in cells):
             defaults["hydra.launcher.gpus_per_node"] = "1"  # or submitit hides the GPUs
+    if name == "submitit_slurm":
+        # Each trial is stored as it ends, so a job needs no two minutes of its limit to wind up.
+        defaults["hydra.launcher.signal_delay_s"] = "10"
     restored: dict[str, str | None] = {}
     if name == "submitit_local":
         # It numbers the GPUs from 0 again, which may be ones that the user must keep off.
@@ -101,7 +118,8 @@ def launch_cells(
     ]
     shared_folder = RunFolder(Path(folder.path).resolve())
     try:
-        call_hydra(arguments, partial(_run_job, jobs, shared_folder, run_created, restored))
+        with supervision as problems:
+            call_hydra(arguments, partial(_run_job, jobs, shared_folder, run_created, restored))
     except PitfallsError:
         raise
     except Exception as error:  # each plugin has errors of its own
@@ -109,5 +127,21 @@ def launch_cells(
         raise PitfallsError(f"the launcher {name} failed: {cause} Logs: {job_folder}") from None
     finally:
         logging.shutdown()
+    if any(problems):
+        raise PitfallsError(
+            f"{_describe_problems(list(jobs.values()), problems)}. What finished is stored: "
+            f"resume with the same command and out={folder.path}. Logs: {job_folder}"
+        )
     # The jobs' own logs are full of host names and paths, and a sound run needs none of them.
     shutil.rmtree(job_folder, ignore_errors=True)
+
+
+def _describe_problems(jobs: list[Job], problems: list[str | None]) -> str:
+    cells_by_problem: dict[str, list[str]] = {}
+    for job, problem in zip(jobs, problems, strict=False):
+        if problem:
+            cells_by_problem.setdefault(problem.rstrip("."), []).append(job.cell.id)
+    return "; ".join(
+        f"the job for {first}{f' (like {len(others)} more)' if others else ''} {problem}"
+        for problem, (first, *others) in cells_by_problem.items()
+    )

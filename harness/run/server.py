@@ -109,7 +109,8 @@ def _supervise(pid: int, order: Order, wakeups: int, log: int, idle_bytes: int) 
                 os.kill(pid, signal.SIGABRT)
                 stopped_for, aborted_s = "timeout", time.monotonic()
             elif order.guard and not stopped_for:
-                if stopped_for := order.guard.check(free_memory_bytes(), idle_bytes):
+                stopped_for = order.guard.check(free_memory_bytes(), idle_bytes)
+                if stopped_for:
                     os.kill(pid, signal.SIGKILL)
     finally:
         with suppress(ProcessLookupError, PermissionError):
