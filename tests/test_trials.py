@@ -65,6 +65,13 @@ def test_a_budget_ends_a_leak_whatever_the_thread_count(threads, run, tmp_path):
     assert 9 <= cell.data.trials("buggy")[0].step_count <= 10
 
 
+def test_mkl_keeps_no_buffers_only_in_a_case_that_returns_freed_memory(run, tmp_path):
+    body = "run.record('is_off', 'MKL_DISABLE_FAST_MM' in os.environ)"
+    cases = write_case(tmp_path / "cases", variants={"buggy": body, "fixed": body})
+    cells = run(cases, "repeats=1", "steps=1", "case.return_freed_memory=true,false")
+    assert [one.data.trials("buggy")[0].steps["is_off"] for one in cells] == [[1], [0]]
+
+
 def test_the_guard_ends_a_leak_with_no_budget(run, tmp_path):
     share = 400 * MIB / psutil.virtual_memory().available
     cases = write_case(tmp_path / "cases", variants={"buggy": LEAK, "fixed": "pass"})

@@ -39,7 +39,7 @@ NOISES: dict[str, Noise] = {
 
 
 def _two_speeds(draw: np.random.Generator) -> Series:
-    return draw.lognormal(0, 0.003, _SHAPE) * draw.choice([1, 1.4], _SHAPE)
+    return np.asarray(draw.lognormal(0, 0.003, _SHAPE) * draw.choice([1, 1.4], _SHAPE))
 
 
 def false_alarms(scratch: Path) -> Iterator[Check]:
@@ -63,7 +63,8 @@ def simulated_verdict(cell: Cell, step_times_s: Series) -> str:
     data = CellData(cell, result)
     while due := trials_due(data):
         for variant, kind, repeat in due:
-            steps = {"wall_s": [float(step_times_s[cell.variants.index(variant), repeat])]}
+            time_s = float(step_times_s[cell.variants.index(variant), repeat])
+            steps: dict[str, list[float | None]] = {"wall_s": [time_s]}
             result.trials.append(
                 Trial(variant=variant, kind=kind, repeat=repeat, seed=0, status="ok", steps=steps)
             )

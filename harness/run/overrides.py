@@ -105,7 +105,8 @@ def _values(override: Override) -> list[str]:
 
 
 def _has_too_many_values(sweep: RangeSweep) -> bool:
-    return not (sweep.stop - sweep.start) / sweep.step <= MAX_CELLS  # a NaN too
+    span = (sweep.stop or 0) - (sweep.start or 0)
+    return not span / sweep.step <= MAX_CELLS  # a NaN too
 
 
 def _path(key: str, text: str) -> Path | None:

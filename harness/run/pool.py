@@ -33,6 +33,7 @@ class Workers:
         self._ready = False
         self._environments: dict[str, dict[str, Any]] = {}
         self._most_free_bytes = 0
+        self._returns_freed_memory = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -69,6 +70,9 @@ class Workers:
         tests_budget: bool = False,
     ) -> tuple[dict[str, Any], str]:
         """The measured fields of a `Trial`, and the worker's log."""
+        if request.return_freed_memory != self._returns_freed_memory:
+            self._returns_freed_memory = request.return_freed_memory
+            self._stop_server()  # MKL reads its setting once, as torch is imported
         self._await_server()
         order = Order(request.device, asdict(request), timeout_s, memory_guard, free_memory_bytes())
         self._most_free_bytes = max(self._most_free_bytes, order.free_bytes)
@@ -117,6 +121,9 @@ class Workers:
             "MKL_NUM_THREADS": "1",
             "TORCHINDUCTOR_CACHE_DIR": self._scratch,
         }
+        if self._returns_freed_memory:
+            # On Intel CPUs it keeps some 20 MiB of mostly untouched buffers, which a budget counts.
+            environment["MKL_DISABLE_FAST_MM"] = "1"
         self._ready = False
         self._server = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "pitfalls.run.server", *arguments],
