@@ -134,6 +134,16 @@ def test_two_adaptive_runs_of_two_trials_can_show_a_regression(factor, exit_code
     assert main(["compare", *runs]) == exit_code
 
 
+@pytest.mark.parametrize(("metric", "is_clipped"), [("step_time_s", True), ("max(time_s)", False)])
+def test_a_spike_is_clipped_unless_it_is_the_finding(metric, is_clipped, tmp_path):
+    headline = {"metric": metric, "title": "{ratio}", "plot": "seeds"}
+    data = made_up_cell({"buggy": SLOW, "fixed": FAST}, headline=headline)
+    data.trials("buggy")[0].steps["wall_s"][4] = 30.0
+    store(tmp_path, [data])
+    plan = next(x for x in plan_figures(load_runs([tmp_path])[0].cells) if x.name == "demo")
+    assert (plan.draw().axes[0].get_ylim()[1] < 30) == is_clipped
+
+
 def test_a_partial_run_names_what_is_missing(tmp_path, capsys):
     run = demo(tmp_path / "run")
     (tmp_path / "run/cells/demo-cpu-1.json").unlink()

@@ -117,7 +117,8 @@ class CellData:
     def mean(
         self, sample: list[float], metric: Metric, level: stats.Level = stats.ONE_LOOK
     ) -> stats.Estimate:
-        relative = self.cell.is_adaptive and metric.is_time and metric.reducer != "slope"
+        is_never_negative = metric == PEAK_MEMORY or (metric.is_time and metric.reducer != "slope")
+        relative = self.cell.is_adaptive and is_never_negative
         exact = metric.column in EXACT_COLUMNS
         return stats.mean(sample, exact=exact, level=level, relative=relative)
 

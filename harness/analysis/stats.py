@@ -80,7 +80,7 @@ def _exp(exponent: float) -> float:
 def mean(
     sample: Sequence[float], *, exact: bool = False, level: Level = ONE_LOOK, relative: bool = False
 ) -> Estimate:
-    """`relative` makes the margin a factor, so that a wide interval of a time stays above zero."""
+    """`relative` makes the margin a factor, so that even a wide interval stays above zero."""
     found = _combination([(1, sample)], exact, level)
     if not relative or found.high is None or min(sample) <= 0:
         return found

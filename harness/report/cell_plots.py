@@ -66,7 +66,8 @@ def over_steps(analysis: CellAnalysis, title: str, column: str, *, by_seed: bool
     is_total = analysis.headline_metric.reducer == "total"
     is_log = style.wants_log_scale(typical, unit) and not is_total
     top = highest = max((float(np.nanmax(spread)) for spread in drawn), default=0.0)
-    if unit == "s" and typical and not is_log:
+    spikes_are_the_finding = analysis.headline_metric == Metric("max", column)
+    if unit == "s" and typical and not is_log and not spikes_are_the_finding:
         top = min(
             highest, 1.5 * float(np.percentile(typical, 99))
         )  # one stall must not flatten all
