@@ -15,16 +15,23 @@ from pitfalls.analysis.verdicts import analyse_cell
 from pitfalls.calibration.error_rates import NOISES, verdicts_on_the_bound
 from pitfalls.catalogue.metrics import STEP_TIME
 
-MOST = LOOKS[-1]
+MOST = 24
 
 
-def adaptive(step_times_s, **spec):
+def adaptive(step_times_s, device="cpu", usable_cores=2, **spec):
     """Runs the schedule over these times, each list over and over."""
-    cycled = {name: (times * MOST)[:MOST] for name, times in step_times_s.items()}
+    cycled = {name: (times * LOOKS[-1])[: LOOKS[-1]] for name, times in step_times_s.items()}
     data = made_up_cell(cycled, **spec)
     available = {trial.key: trial for trial in data.result.trials}
     data.result.trials.clear()
-    data = replace(data, cell=data.cell.model_copy(update={"repeats": "auto"}))
+    environment = data.result.environment.model_copy(
+        update={"device": device, "usable_cores": usable_cores}
+    )
+    data = replace(
+        data,
+        cell=data.cell.model_copy(update={"repeats": "auto", "device": device}),
+        result=data.result.model_copy(update={"environment": environment}),
+    )
     while due := trials_due(data):
         assert analyse_cell(data).verdict == "inconclusive"  # until the schedule is done
         data.result.trials.extend(available[key] for key in sorted(due))
@@ -50,6 +57,30 @@ def test_trials_go_where_the_doubt_is(buggy, verdict, rounds):
     assert (one.verdict, counts(one)[:2]) == (verdict, [rounds, rounds])
     assert counts(one)[2] == 2
     assert all(one.data.estimate(name, STEP_TIME).low > 0 for name in one.cell.variants)
+
+
+@pytest.mark.parametrize(
+    ("most_rounds", "verdict", "rounds"),
+    [(5, "inconclusive", 6), (24, "inconclusive", 24), (96, "reproduced", 48)],
+)
+def test_a_case_sets_its_cap(most_rounds, verdict, rounds):
+    one = adaptive({"buggy": [1.85, 2.6], "fixed": [1.0, 1.001]}, most_rounds=most_rounds)
+    assert (one.verdict, counts(one)) == (verdict, [rounds, rounds])
+    assert (f"raise case.most_rounds (now {rounds})" in one.reason) == (verdict == "inconclusive")
+
+
+def test_no_cap_lies_beyond_the_last_look():
+    times_s = {"buggy": [1.8, 2.2], "fixed": [1.0, 1.001]}
+    assert "raise repeats (now 96)" in adaptive(times_s, most_rounds=LOOKS[-1]).reason
+    with pytest.raises(ValueError, match="most_rounds"):
+        adaptive(times_s, most_rounds=LOOKS[-1] + 1)
+
+
+@pytest.mark.parametrize(("usable_cores", "rounds"), [(1, 24), (2, 96)])
+def test_lazy_without_its_cores_keeps_the_usual_cap(usable_cores, rounds):
+    times_s = {"buggy": [1.8, 2.2], "fixed": [1.0, 1.001]}
+    one = adaptive(times_s, "lazy", usable_cores, most_rounds=96)
+    assert counts(one) == [rounds, rounds]
 
 
 def test_a_remedy_too_noisy_to_rate_gets_more_trials():

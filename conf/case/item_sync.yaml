@@ -24,7 +24,7 @@ inferred: >-
 notes:
   - Plain `cpu` has no queue, so there the case can only count the reads.
   - On `lazy` the optimizer is SGD, because that backend cannot queue Adam's `lerp` and would wait inside every step.
-  - On `lazy` the ResNet should save only the host's short loading and tracing. That is close to the noise of shared cores, so its cell can be `inconclusive` while the wait plainly moves.
+  - On `lazy` the ResNet should save only the host's short loading and tracing. That is close to the noise of shared cores, so its cell may take up to 96 rounds, and can be `inconclusive` with a set number of repeats, while the wait plainly moves.
   - "`.data[0]` on a scalar now raises IndexError, so the remedy uses `.data`. On a GPU its blocking copy takes over the wait. On `lazy` no copy blocks, so it behaves like the fix."
   - The data is made up. `case.params.cifar10_dir=DIR` uses CIFAR-10, and downloads it there if it is missing.
   - "Side faults of the original, left out: the CNN's last layer was never called, the identity block discarded a batch norm, and Normalize got the means as its deviations."
@@ -43,6 +43,7 @@ steps:
   cuda: {smoke: 8, quick: 30, full: 100}
   mps: {smoke: 8, quick: 30, full: 100}
 warmup_steps: {default: 2, lazy: 4, cuda: 4, mps: 4} # lazy compiles, and a GPU's caches fill
+most_rounds: {default: 24, lazy: 96} # the ResNet saves little more than shared cores vary
 params:
   cifar10_dir: null
   optimizer: {default: adam, lazy: sgd}

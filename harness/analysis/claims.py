@@ -120,7 +120,9 @@ def _judge_bounds(claim: Claim, metric: Metric, data: CellData) -> Judgement:
             if estimate.low is None
             else "the interval spans the bound"
         )
-        advice = f"raise repeats (now {rounds or data.cell.repeats}) or steps, on a quiet machine"
+        has_later_look = rounds is not None and rounds < max(stats.ERROR_BY_LOOK)
+        key = "case.most_rounds" if has_later_look else "repeats"
+        advice = f"raise {key} (now {rounds or data.cell.repeats}) or steps, on a quiet machine"
         if metric.column in PROBE_BY_COLUMN:
             advice = f"raise case.evidence_trials (now {rounds or data.cell.evidence_trials})"
         note = f"{cause}; {core_shortage(data) or advice}"

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from pitfalls.analysis.claims import Judgement, judge, look_at
+from pitfalls.analysis.doubts import core_shortage
 from pitfalls.analysis.effects import TOO_NOISY, remedy_effect
 from pitfalls.analysis.samples import CellData, kind_measuring
 from pitfalls.analysis.stats import ERROR_BY_LOOK
 from pitfalls.catalogue.metrics import Metric
-from pitfalls.catalogue.spec import Headline
+from pitfalls.catalogue.spec import USUAL_MOST_ROUNDS, Headline
 from pitfalls.store.schema import Cell, Trial, TrialKey, TrialKind
 
 LOOKS = tuple(ERROR_BY_LOOK)
@@ -76,9 +77,12 @@ def _least_needs(cell: Cell) -> Iterator[Need]:
 
 
 def _needs_from_doubt(data: CellData, judgements: dict[str, Judgement]) -> Iterator[Need]:
+    most_rounds = data.cell.spec.most_rounds
+    if core_shortage(data):  # the effect may then be absent, and no number of rounds shows it
+        most_rounds = min(most_rounds, USUAL_MOST_ROUNDS)
     for found in judgements.values():
         rounds, _ = look_at(found.claim, data)
-        if found.is_open and found.claim.metric and rounds and rounds < LOOKS[-1]:
+        if found.is_open and found.claim.metric and rounds and rounds < most_rounds:
             kind = kind_measuring(Metric.parse(found.claim.metric).column)
             yield from ((variant, kind, _look_from(rounds + 1)) for variant in found.claim.variants)
 

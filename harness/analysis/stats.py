@@ -11,7 +11,10 @@ CONFIDENCE = 0.95
 # After each of these numbers of rounds, a claim's interval may miss the truth this often. The
 # shares add up to 1 - CONFIDENCE, so that is the most that all the looks together can miss.
 # Stored runs are judged by this table: another one needs another format version.
-ERROR_BY_LOOK = {2: 0.01, 3: 0.01, 4: 0.008, 6: 0.006, 8: 0.005, 12: 0.004, 16: 0.004, 24: 0.003}
+ERROR_BY_LOOK = {
+    **{2: 0.01, 3: 0.01, 4: 0.007, 6: 0.005, 8: 0.004, 12: 0.003},
+    **{16: 0.003, 24: 0.003, 32: 0.002, 48: 0.001, 64: 0.001, 96: 0.001},
+}
 _LARGEST_EXPONENT = 700
 
 

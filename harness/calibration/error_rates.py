@@ -12,12 +12,13 @@ from pitfalls.analysis.samples import CellData, Series
 from pitfalls.analysis.schedule import LOOKS, trials_due
 from pitfalls.analysis.verdicts import analyse_cell
 from pitfalls.calibration.common import SUBJECTS, Check, counted, timed_run
+from pitfalls.catalogue.spec import USUAL_MOST_ROUNDS
 from pitfalls.run.overrides import parse_overrides
 from pitfalls.run.plan import make_plan
 from pitfalls.store.schema import Cell, CellResult, Environment, Trial
 
 TWIN_CELLS = 1000
-SIMULATED_CELLS = 2000
+SIMULATED_CELLS = 1000
 
 Noise = Callable[[np.random.Generator], Series]
 """Factors on the step time: a row each for `buggy` and `fixed`, and a column for each round."""
@@ -44,7 +45,7 @@ def _two_speeds(draw: np.random.Generator) -> Series:
 
 def false_alarms(scratch: Path) -> Iterator[Check]:
     def half(number: int) -> list[str]:
-        spacing = LOOKS[-1]  # so that no two cells share a seed
+        spacing = USUAL_MOST_ROUNDS  # so that no two cells share a seed
         seeds = f"seed=range({number * spacing},{TWIN_CELLS * spacing},{2 * spacing})"
         run = timed_run(scratch / str(number), SUBJECTS, "case=twins", seeds).run
         return [one.verdict for one in run.cells]
@@ -72,7 +73,8 @@ def simulated_verdict(cell: Cell, step_times_s: Series) -> str:
 
 
 def verdicts_on_the_bound(noise: Noise, cells: int) -> Counter[str]:
-    (job,) = make_plan(parse_overrides([SUBJECTS, "case=twins"])).jobs
+    overrides = [SUBJECTS, "case=twins", f"case.most_rounds={LOOKS[-1]}"]
+    (job,) = make_plan(parse_overrides(overrides)).jobs
     truth = np.array([[float(job.cell.spec.claims["slower"].at_least or 0)], [1]])
     draw = np.random.default_rng(0)
     return Counter(simulated_verdict(job.cell, truth * noise(draw)) for _ in range(cells))

@@ -31,6 +31,7 @@ _WORDING_KEYS = (
     *("title", "tags", "symptom", "cause", "reported", "inferred", "amplified", "notes"),
     *("sources", "headline", "also_on", "skip_on"),
 )
+USUAL_MOST_ROUNDS = 24
 
 Status = Literal["ok", "oom", "timeout", "crashed", "skipped"]
 DeviceType = Literal["cpu", "lazy", "cuda", "mps"]
@@ -144,6 +145,7 @@ class CaseSpec(Strict):
     probes: list[str] = ["autograd_nodes", "host_reads", "subnormal_share"]
     return_freed_memory: bool = False
     evidence_trials: int = Field(default=1, ge=1, le=1000)
+    most_rounds: int = Field(default=USUAL_MOST_ROUNDS, ge=2, le=96)
     also_on: list[Literal["lazy"]] = []
     skip_on: dict[DeviceType, str | None] = {}
 
@@ -190,8 +192,8 @@ class CaseSpec(Strict):
         return self.workloads[workload].batch_size or self.batch_size
 
     def measured_terms(self) -> dict[str, Any]:
-        """All that bears on a measurement or a verdict, which leaves out the wording."""
-        wording: dict[str, Any] = dict.fromkeys(_WORDING_KEYS, True)
+        """All that bears on a measurement or a verdict at a set number of repeats."""
+        wording: dict[str, Any] = dict.fromkeys((*_WORDING_KEYS, "most_rounds"), True)
         wording["workloads"] = {"__all__": {"about", "headline"}}
         wording["claims"] = {"__all__": {"says"}}
         return self.model_dump(exclude=wording) | {"variants": list(self.variants)}
