@@ -12,8 +12,18 @@ CONFIDENCE = 0.95
 # shares add up to 1 - CONFIDENCE, so that is the most that all the looks together can miss.
 # Stored runs are judged by this table: another one needs another format version.
 ERROR_BY_LOOK = {
-    **{2: 0.01, 3: 0.01, 4: 0.007, 6: 0.005, 8: 0.004, 12: 0.003},
-    **{16: 0.003, 24: 0.003, 32: 0.002, 48: 0.001, 64: 0.001, 96: 0.001},
+    2: 0.01,
+    3: 0.01,
+    4: 0.007,
+    6: 0.005,
+    8: 0.004,
+    12: 0.003,
+    16: 0.003,
+    24: 0.003,
+    32: 0.002,
+    48: 0.001,
+    64: 0.001,
+    96: 0.001,
 }
 _LARGEST_EXPONENT = 700
 
