@@ -78,6 +78,38 @@ def test_a_plateau_and_a_sawtooth_have_no_slope_but_that_of_their_floor(count, p
     assert series.growth_per_step(1e6 * (steps % turn) + 1e4 * steps) == pytest.approx(1e4, rel=0.2)
 
 
+UNDER_A_SHIFT = {
+    "jitter": lambda steps, random: random.uniform(0, 5e4, len(steps)),
+    "teeth": lambda steps, random: 1e4 * (steps % random.integers(3, 7)),
+    "plateau": lambda steps, _: 1e4 * np.minimum(steps, len(steps) // 4),
+}
+
+
+@pytest.mark.parametrize("shape", UNDER_A_SHIFT)
+@pytest.mark.parametrize("shift_bytes", [16e4, 4e6, -4e6])
+@given(st.integers(32, 200), st.floats(0, 0.99), st.integers(0, 2**32))
+def test_a_shift_on_top_of_another_shape_is_no_growth(shape, shift_bytes, count, position, seed):
+    steps = np.arange(count, dtype=float)
+    values = UNDER_A_SHIFT[shape](steps, np.random.default_rng(seed))
+    values += shift_bytes * (steps > position * (count - 1))
+    # Jitter of 50 kB blurs the size of the shift, and nothing else may be left of it.
+    assert abs(series.growth_per_step(values)) * (count - 1) <= 3 * 5e4
+
+
+@given(st.integers(10, 200), st.floats(0, 0.99))
+def test_memory_that_is_freed_once_does_not_hide_a_leak(count, position):
+    steps = np.arange(count, dtype=float)
+    values = 5000 * steps - 4e6 * (steps > position * (count - 1))
+    assert series.growth_per_step(values) == pytest.approx(5000)
+
+
+def test_a_buffer_of_the_blas_library_amid_jitter_is_no_growth():
+    # tree_lstm_graph's `fixed` in training, with seed=9157 on an Intel Xeon.
+    changes_kib = [-16, -7, -1, 26, -8, 1, -16, 17, -16, 1, 8, 9, -33, 58, 4184, 0]
+    changes_kib += [16, -32, 41, -24, 16, -7, -24, 17, 0, 0, 9, -15, 32, -16, -16]
+    assert abs(series.growth_per_step(np.cumsum([0.0, *changes_kib]))) < 3
+
+
 @given(st.integers(3, 300), st.integers(-(10**7), 10**7), st.integers(0, 2**32))
 def test_steady_growth_is_read_back_through_noise(count, rate, seed):
     noise = np.random.default_rng(seed).uniform(0, 0.05, count)

@@ -14,6 +14,7 @@ _RISING_SHARE = 0.8
 _LEAST_STEPS_FOR_A_SHAPE = 5
 _MOST_SHIFTS = 4
 _SHIFT_OVER_OTHER_CHANGES = 8
+_GAP_OVER_NOISE = 2
 _PLATEAU_LATE_SHARE = 0.25
 # A loader's workers fetch ahead, and so rest for the last few steps of any run.
 _LEAST_PLATEAU_STEPS = 6
@@ -93,13 +94,38 @@ def growth_per_step(values: Series) -> float:
     Unlike `steady_rate`, which only admits clear growth, this estimates any rate, however short
     or noisy the series. Where its shape explains nothing, that is the robust slope.
     """
+    if len(values) < _LEAST_STEPS_FOR_A_SHAPE:
+        return robust_slope(values)
+    return _rate_by_shape(_levelled(values))
+
+
+def _levelled(values: Series) -> Series:
+    """The series less its one-off rises and falls, which would bend any shape under them."""
+    changes = np.diff(values)
+    usual = float(np.median(changes))
+    # Jitter and teeth overlap what came before. A shift leaves a gap above all of it.
+    gaps = _floor(values)[1:] - np.maximum.accumulate(values)[:-1]
+    gaps[gaps <= _GAP_OVER_NOISE * _noise(changes)] = 0
+    is_shift = _without_shifts(gaps) != gaps
+    is_shift &= gaps > changes[~is_shift].max()
+    changes[is_shift] = usual
+    # The fall of a tooth gives back about what rose. A shift gives back far more.
+    without_falls = -_without_shifts(-changes)
+    changes[without_falls - changes > 2 * np.ptp(np.cumsum([0, *without_falls]))] = usual
+    return np.cumsum([0.0, *changes])
+
+
+def _noise(changes: Series) -> float:
+    return float(np.median(np.abs(changes - np.median(changes))))
+
+
+def _rate_by_shape(values: Series) -> float:
     slope = robust_slope(values)
     if slope < 0 and not _has_rising_troughs(values):
-        return -growth_per_step(-values) + 0.0
-    if slope == 0 or len(values) < _LEAST_STEPS_FOR_A_SHAPE:
+        return -_rate_by_shape(-values) + 0.0
+    if slope == 0:
         return slope
-    changes = np.diff(values)
-    noise = float(np.median(np.abs(changes - np.median(changes))))
+    noise = _noise(np.diff(values))
     lasting = _lasting_rate(values)
     is_alike = abs(slope - lasting) <= _SAME_RATE_SHARE * abs(slope) + 8 * noise / len(values)
     return slope if is_alike else lasting
