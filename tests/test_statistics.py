@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import scipy.stats
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pitfalls.analysis import series, stats
@@ -88,6 +88,7 @@ UNDER_A_SHIFT = {
 @pytest.mark.parametrize("shape", UNDER_A_SHIFT)
 @pytest.mark.parametrize("shift_bytes", [16e4, 4e6, -4e6])
 @given(st.integers(32, 200), st.floats(0, 0.99), st.integers(0, 2**32))
+@example(53, 0.0, 14997)  # two falls of the jitter, close together
 def test_a_shift_on_top_of_another_shape_is_no_growth(shape, shift_bytes, count, position, seed):
     steps = np.arange(count, dtype=float)
     values = UNDER_A_SHIFT[shape](steps, np.random.default_rng(seed))

@@ -147,7 +147,8 @@ def _lasting_rate(values: Series) -> float:
     floor = _floor(values)
     if falls := _ends_of_teeth(values, floor):
         first = falls[0] if len(falls) > 1 else 0
-        return float(floor[falls[-1]] - floor[first]) / (falls[-1] - first)
+        # Teeth span a third of the run at least. Falls closer together are jitter.
+        return float(floor[falls[-1]] - floor[first]) / max(falls[-1] - first, len(values) / 3)
     rises = _without_shifts(np.diff(floor))
     rate = robust_slope(np.cumsum([0, *rises]))
     late = max(_LEAST_PLATEAU_STEPS, len(rises) // 3)
