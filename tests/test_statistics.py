@@ -86,7 +86,7 @@ UNDER_A_SHIFT = {
 
 
 @pytest.mark.parametrize("shape", UNDER_A_SHIFT)
-@pytest.mark.parametrize("shift_bytes", [16e4, 4e6, -4e6])
+@pytest.mark.parametrize("shift_bytes", [120 * 1024, 16e4, 4e6, -4e6])
 @given(st.integers(32, 200), st.floats(0, 0.99), st.integers(0, 2**32))
 @example(53, 0.0, 14997)  # two falls of the jitter, close together
 def test_a_shift_on_top_of_another_shape_is_no_growth(shape, shift_bytes, count, position, seed):

@@ -15,6 +15,7 @@ _LEAST_STEPS_FOR_A_SHAPE = 5
 _MOST_SHIFTS = 4
 _SHIFT_OVER_OTHER_CHANGES = 8
 _GAP_OVER_NOISE = 2
+_FALL_OVER_GROWTH = 2
 _PLATEAU_LATE_SHARE = 0.25
 # A loader's workers fetch ahead, and so rest for the last few steps of any run.
 _LEAST_PLATEAU_STEPS = 6
@@ -111,7 +112,8 @@ def _levelled(values: Series) -> Series:
     changes[is_shift] = usual
     # The fall of a tooth gives back about what rose. A shift gives back far more.
     without_falls = -_without_shifts(-changes)
-    changes[without_falls - changes > 2 * np.ptp(np.cumsum([0, *without_falls]))] = usual
+    growth = np.ptp(np.cumsum([0, *without_falls]))
+    changes[without_falls - changes > _FALL_OVER_GROWTH * growth] = usual
     return np.cumsum([0.0, *changes])
 
 
@@ -149,6 +151,7 @@ def _lasting_rate(values: Series) -> float:
         first = falls[0] if len(falls) > 1 else 0
         # Teeth span a third of the run at least. Falls closer together are jitter.
         return float(floor[falls[-1]] - floor[first]) / max(falls[-1] - first, len(values) / 3)
+    # A shift after a higher spike leaves no gap, and shows only in the floor.
     rises = _without_shifts(np.diff(floor))
     rate = robust_slope(np.cumsum([0, *rises]))
     late = max(_LEAST_PLATEAU_STEPS, len(rises) // 3)
