@@ -16,6 +16,7 @@ steps: null # null is the case's own
 repeats: auto # timing processes per variant; auto runs 2, and more until the claims are settled
 seed: 0 # repeat N runs under seed + N
 threads: 1
+ranks: null # processes of a distributed case; null is the case's own. Other cases ignore it
 
 memory_limit: null # budget above the idle worker, such as 1GiB; null is the case's own, if any
 memory_guard: 0.8 # share of the free memory that a trial may take; null switches the guard off

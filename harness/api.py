@@ -33,6 +33,9 @@ class Run(Protocol):
     step_count: int
     seed: int
     workload: str
+    rank: int
+    ranks: int
+    """How many there are. In a case with `ranks`, the default process group is ready."""
     params: SimpleNamespace
     """The `params` of the case's YAML, at this run's scale."""
 

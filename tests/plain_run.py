@@ -21,6 +21,7 @@ class PlainRun:
         self.batch_size = spec.batch_size
         self.step_count = steps
         self.seed = 0
+        self.rank, self.ranks = 0, 1
         self.workload = workload
         self.params = SimpleNamespace(**spec.params)
 

@@ -32,7 +32,8 @@ class Judgement:
     required: str = ""
     note: str = ""
     estimate: stats.Estimate | None = None
-    lacks_hardware: bool = False
+    is_out_of_reach: bool = False
+    """Whether the claim needs other hardware, or a larger scale."""
     is_open: bool = False
     """Whether it is noise that leaves the claim inconclusive, so that more trials may settle it."""
 
@@ -49,7 +50,10 @@ def format_estimate(estimate: stats.Estimate | None, unit: Unit) -> str:
 def judge(claim: Claim, data: CellData) -> Judgement:
     if claim.hardware and not _has_hardware(claim.hardware, data):
         note = f"needs {HARDWARE_LABELS[claim.hardware]}"
-        return Judgement(claim, "not_applicable", note=note, lacks_hardware=True)
+        return Judgement(claim, "not_applicable", note=note, is_out_of_reach=True)
+    if claim.needs_scale not in (None, data.cell.scale):
+        note = f"needs scale={claim.needs_scale}"
+        return Judgement(claim, "not_applicable", note=note, is_out_of_reach=True)
     if claim.when is not None and not evaluate(claim.when, data.formula_names):
         return Judgement(claim, "not_applicable", note=f"applies only when {claim.when}")
     for variant in claim.variants:

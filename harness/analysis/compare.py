@@ -66,7 +66,8 @@ def _place(one: CellAnalysis) -> tuple[object, ...]:
 
 
 def _settings(one: CellAnalysis) -> dict[str, str]:
-    values = one.cell.model_dump(include={"scale", "steps", "threads", "memory_limit_bytes"})
+    sizes = {"scale", "steps", "threads", "ranks", "memory_limit_bytes"}
+    values = one.cell.model_dump(include=sizes)
     values |= one.cell.spec.model_dump(include={"params", "warmup_steps"})
     return {key: json.dumps(value, sort_keys=True) for key, value in values.items()}
 

@@ -13,9 +13,10 @@ def doubt_about_failure(claim: Claim, data: CellData) -> str | None:
     """Why this cell cannot refute the claim. None if it can."""
     if claim.firm_when and not evaluate(claim.firm_when, data.formula_names):
         return f"too far from the case's sizes: it is firm when {claim.firm_when}"
-    if shortage := core_shortage(data):
-        return f"but {shortage}"
     metric = Metric.parse(claim.metric) if claim.metric else None
+    depends_on_cores = data.device == "lazy" or (metric and metric.is_time)
+    if depends_on_cores and (shortage := core_shortage(data)):
+        return f"but {shortage}"
     if metric and data.is_resident_fallback(metric.column):
         return "but on resident memory, which fragmentation moves: this system counts no live bytes"
     if metric and metric.is_time and data.device == "mps" and not data.has_event_times:
@@ -26,14 +27,15 @@ def doubt_about_failure(claim: Claim, data: CellData) -> str | None:
 
 
 def core_shortage(data: CellData) -> str | None:
-    """`lazy` overlaps nothing unless the host and the device each have a core."""
-    if data.device != "lazy" or data.result is None or not data.result.trials:
+    """`lazy`, ranks and a loader's workers overlap nothing unless each has a core."""
+    if data.cell.cores_needed == data.cell.threads or data.result is None or not data.result.trials:
         return None
     other_cores = max(trial.other_cpu_cores or 0 for trial in data.result.trials)
     free_cores = max(0.0, (data.result.environment.usable_cores or 0) - other_cores)
     if free_cores >= data.cell.cores_needed - _SPARE_CORES:
         return None
-    return f"lazy needs {data.cell.cores_needed} free cores, and had as few as {free_cores:.1f}"
+    who = "lazy" if data.device == "lazy" else "this case"
+    return f"{who} needs {data.cell.cores_needed} free cores, and had as few as {free_cores:.1f}"
 
 
 def _has_loose_budget(data: CellData) -> bool:

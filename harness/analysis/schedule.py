@@ -42,7 +42,7 @@ def failed_trial(data: CellData) -> Trial | None:
 
 def can_show_symptom(judgements: dict[str, Judgement]) -> bool:
     symptoms = [found for found in judgements.values() if found.claim.shows == "symptom"]
-    return not symptoms or not all(found.lacks_hardware for found in symptoms)
+    return not symptoms or not all(found.is_out_of_reach for found in symptoms)
 
 
 def headline_of(cell: Cell, judgements: dict[str, Judgement]) -> Headline:

@@ -143,6 +143,9 @@ def ratio(
         found = difference(logs[0], logs[1], exact=exact, level=level)
         if found.low is None or found.high is None:
             return Estimate(_exp(found.value))
+        if len(set(numerators)) == len(set(denominators)) == 1:
+            value = numerators[0] / denominators[0]  # by logarithms, 8 over 1 falls short of 8
+            return Estimate(value, value, value)
         return Estimate(_exp(found.value), _exp(found.low), _exp(found.high))
     # A healthy variant's growth scatters around zero and has no logarithm.
     base = mean(denominators, exact=exact, level=level)

@@ -130,9 +130,11 @@ def _decide(
         if found.claim.shows == shows and found.outcome == "not_applicable"
     ]
     symptoms = [found for _, found in untested if found.claim.shows == "symptom"]
-    if "mechanism" in shown and all(found.lacks_hardware for found in symptoms):
+    if "mechanism" in shown and all(found.is_out_of_reach for found in symptoms):
         return "mechanism_only", f"the symptom {symptoms[0].note}"
-    name, found = min(untested, key=lambda item: item[1].lacks_hardware)  # what the user can change
+    name, found = min(
+        untested, key=lambda item: item[1].is_out_of_reach
+    )  # what the user can change
     return "inconclusive", f"{name}: {found.note}"
 
 

@@ -13,5 +13,11 @@ def device_type(name: str) -> str:
     return name.partition(":")[0]
 
 
+def device_of_rank(name: str, rank: int) -> str:
+    """Each rank has a GPU of its own, counted from the one that is named."""
+    kind, _, index = name.partition(":")
+    return f"cuda:{int(index or 0) + rank}" if kind == "cuda" and rank else name
+
+
 def has_own_memory(name: str) -> bool:
     return device_type(name) in ("cuda", "mps")

@@ -33,6 +33,8 @@ PROBE_LABELS = {
     "hidden_syncs": "syncs inside operators",
     "subnormal_share": "subnormal share of gradients",
     "compiles": "compiled graphs",
+    "collective_calls": "collectives",
+    "copies_to_device": "blocking copies to the device",
     "tree_pss_bytes": "process-tree PSS",
     "peak_parts": "what fills the peak",
 }
@@ -47,7 +49,10 @@ PROBE_BY_COLUMN = {name: name for name in PROBE_LABELS if name != "peak_parts"} 
     PEAK_PART_LABELS, "peak_parts"
 )
 # Counts do not vary between processes, so one trial settles them.
-EXACT_COLUMNS = frozenset({"autograd_nodes", "host_reads", "hidden_syncs", "compiles"})
+EXACT_COLUMNS = frozenset(
+    {"autograd_nodes", "host_reads", "hidden_syncs", "compiles"}
+    | {"collective_calls", "copies_to_device"}
+)
 
 REDUCER_LABELS = {
     "median": "{}",

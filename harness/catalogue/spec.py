@@ -32,6 +32,7 @@ _WORDING_KEYS = (
     *("sources", "headline", "also_on", "skip_on"),
 )
 USUAL_MOST_ROUNDS = 24
+MAX_RANKS = 64
 
 Status = Literal["ok", "oom", "timeout", "crashed", "skipped"]
 DeviceType = Literal["cpu", "lazy", "cuda", "mps"]
@@ -73,6 +74,7 @@ class Claim(Strict):
 
     workload: str | None = None
     hardware: Literal["accelerator", "cpu", "subnormal_penalty"] | None = None
+    needs_scale: Literal["full"] | None = None
     when: Formula | None = None
     firm_when: Formula | None = None
 
@@ -106,7 +108,7 @@ class Headline(Strict):
     title: str
     plot: Literal["steps", "seeds", "bars", "phases", "waits", "budget"] = "steps"
     otherwise: "Headline | None" = None
-    """Takes over where the hardware cannot show the symptom."""
+    """Takes over where the hardware or the scale cannot show the symptom."""
 
     @property
     def forms(self) -> "list[Headline]":
@@ -144,6 +146,8 @@ class CaseSpec(Strict):
     params: dict[Name, JsonValue] = {}
     probes: list[str] = ["autograd_nodes", "host_reads", "subnormal_share"]
     return_freed_memory: bool = False
+    ranks: int | None = Field(default=None, ge=1, le=MAX_RANKS)
+    spare_cores: int = Field(default=0, ge=0, le=1024)
     evidence_trials: int = Field(default=1, ge=1, le=1000)
     most_rounds: int = Field(default=USUAL_MOST_ROUNDS, ge=2, le=96)
     also_on: list[Literal["lazy"]] = []
@@ -203,6 +207,8 @@ class CaseSpec(Strict):
         reasons = {str(name): reason for name, reason in self.skip_on.items()}
         if reason := reasons.get(device_type):
             return reason
+        if self.ranks and device_type not in ("cpu", "cuda"):
+            return f"torch.distributed has no backend for {device_type}"
         symptoms = [x for x in self.claims_for(workload).values() if x.shows == "symptom"]
         is_timed = any(x.metric and Metric.parse(x.metric).is_time for x in symptoms)
         if device_type == "lazy" and "lazy" not in self.also_on and not is_timed:

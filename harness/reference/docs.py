@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from pitfalls.analysis.compare import compare_runs
 from pitfalls.catalogue.discovery import built_in_cases
+from pitfalls.catalogue.symptoms import SYMPTOMS
 from pitfalls.errors import PitfallsError
 from pitfalls.reference import pages, shelf
 from pitfalls.report.build import load_runs
@@ -16,14 +17,6 @@ from pitfalls.report.markup import markdown_table, templates
 from pitfalls.store.files import write_atomically
 
 OLDEST_TORCH_RUN = "results/oldest-torch"
-SYMPTOMS = {
-    "memory-growth": "Memory grows each step",
-    "memory-peak": "It runs out of memory, with no steady growth",
-    "slowing-down": "Steps get slower over time",
-    "slow-backward": "Backward is slow, or gets slower",
-    "slow-steps": "Every step is slower than it should be",
-    "slow-loading": "Batches are slow to arrive",
-}
 _LINK = re.compile(r"\]\(([^)\s]+)\)")
 _CODE = re.compile(r"^```.*?^```|`[^`\n]*`", re.DOTALL | re.MULTILINE)
 

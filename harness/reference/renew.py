@@ -57,7 +57,8 @@ def renew(root: Path, request: Request, workers: Workers) -> Outcome:
     stored = RunFolder(folder).load() if RunFolder(folder).read_manifest() else None
     due = [
         case.name
-        for case in request.cases
+        # A change of this setting restarts the fork server.
+        for case in sorted(request.cases, key=lambda case: case.spec.return_freed_memory)
         if request.force or stored is None or not shelf.is_current(case, stored)
     ]
     print(f"{folder}: {len(due)} of {len(request.cases)} cases to measure", flush=True)

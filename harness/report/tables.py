@@ -71,6 +71,7 @@ def _summary_rows(run: RunAnalysis, analysis: CellAnalysis) -> Iterator[Row]:
                 include={"scale", "steps", "repeats", "seed", "threads", "memory_limit_bytes"}
             ),
             "repeats": data.timing_rounds,
+            "ranks": cell.ranks,
             **cell.swept,
         }
         yield row | _trailer(run, analysis)

@@ -125,6 +125,7 @@ def provenance(analyses: list[CellAnalysis]) -> str:
         [hardware_label(environment) for environment in environments],
         [f"torch {environment.versions.get('torch')}" for environment in environments],
         [count_of(one.cell.threads, "thread") for one in analyses],
+        [count_of(one.cell.ranks, "rank") for one in analyses if one.cell.ranks],
         [_repeats_label(analyses)],
         [f"scale {one.cell.scale}" for one in analyses],
         [_lazy_remark(one) for one in analyses if one.data.device == "lazy"],

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from pitfalls.analysis.samples import CellData
 from pitfalls.analysis.schedule import trials_due
-from pitfalls.catalogue.devices import device_type
+from pitfalls.catalogue.devices import device_of_rank, device_type
 from pitfalls.run.messages import TrialRequest
 from pitfalls.run.plan import Job
 from pitfalls.run.pool import Workers
@@ -62,6 +62,7 @@ def run_cell(
     skip_reason = skip_reason or cell.spec.why_skipped(
         cell.workload, device_type(environment.device)
     )
+    skip_reason = skip_reason or _why_too_few_gpus(cell, environment.device, workers)
     if stored and kept and skip_reason:
         return stored  # this machine lacks the device, and must not erase another's work
     if stored and not _is_same_machine(stored.environment, environment):
@@ -88,6 +89,13 @@ def run_cell(
     return result
 
 
+def _why_too_few_gpus(cell: Cell, device: str, workers: Workers) -> str | None:
+    if not cell.ranks:
+        return None
+    lack = workers.describe(device_of_rank(device, cell.ranks - 1))["skip_reason"]
+    return f"NCCL needs a GPU for each of {cell.ranks} ranks, and {lack}" if lack else None
+
+
 def _run_trial(job: Job, key: TrialKey, device: str, folder: RunFolder, workers: Workers) -> Trial:
     cell = job.cell
     variant, kind, repeat = key
@@ -108,6 +116,7 @@ def _run_trial(job: Job, key: TrialKey, device: str, folder: RunFolder, workers:
         probes=probes,
         memory_limit_bytes=None if is_unbudgeted else cell.memory_limit_bytes,
         return_freed_memory=cell.spec.return_freed_memory,
+        ranks=cell.ranks,
     )
     claims = cell.spec.claims_for(cell.workload).values()
     tests_budget = any(claim.status and claim.of == variant for claim in claims)

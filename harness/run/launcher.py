@@ -99,8 +99,8 @@ def launch_cells(
         supervision = supervising_jobs(_hydra_config(hydra_overrides).launcher.timeout_min)
         cells = [job.cell for job in jobs.values()]
         defaults["hydra.launcher.cpus_per_task"] = str(max(cell.cores_needed for cell in cells))
-        if any(cell.device.startswith("cuda") for cell in cells):
-            defaults["hydra.launcher.gpus_per_node"] = "1"  # or submitit hides the GPUs
+        if gpus := [cell.ranks or 1 for cell in cells if cell.device.startswith("cuda")]:
+            defaults["hydra.launcher.gpus_per_node"] = str(max(gpus))  # or submitit hides the GPUs
     if name == "submitit_slurm":
         # Each trial is stored as it ends, so a job needs no two minutes of its limit to wind up.
         defaults["hydra.launcher.signal_delay_s"] = "10"

@@ -1,7 +1,10 @@
 """What the parent, the launcher process and a worker tell each other."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import json
+import os
+import sys
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, NoReturn
 
 from pitfalls.run.guard import Guard
 
@@ -24,6 +27,14 @@ class TrialRequest:
     probes: list[str] = field(default_factory=list)
     memory_limit_bytes: int | None = None
     return_freed_memory: bool = False
+    ranks: int | None = None
+
+
+class Seat(NamedTuple):
+    """A rank's number, and where it tells the worker that it has ended."""
+
+    rank: int
+    report_descriptor: int
 
 
 @dataclass(frozen=True)
@@ -35,10 +46,23 @@ class Order:
     timeout_s: float
     guard_share: float | None = None
     free_bytes: int = 0
+    meeting_path: str = ""
+    """A new file, through which the trial's ranks find each other."""
+    seat: Seat | None = None
+
+    @property
+    def ranks(self) -> int | None:
+        return self.trial["ranks"] if self.trial else None
 
     @property
     def guard(self) -> Guard | None:
         return Guard(self.guard_share, self.free_bytes) if self.guard_share else None
+
+
+def become_fresh_worker(order: Order, spool_descriptor: int) -> NoReturn:
+    """Replaces this process with a new interpreter, where going on after a fork is unsafe."""
+    arguments = ["-m", "pitfalls.run.worker", json.dumps(asdict(order)), str(spool_descriptor)]
+    os.execv(sys.executable, [sys.executable, "-P", "-u", *arguments])
 
 
 @dataclass(frozen=True)

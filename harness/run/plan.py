@@ -128,6 +128,9 @@ def _check_choices(overrides: Overrides, cases: list[Case]) -> None:
     for workload in overrides.axes.get("workload", []):
         if workload.strip("'\"") not in (*workloads, "null"):
             raise UsageError(describe_unknown("workload", workload, workloads))
+    asks_for_ranks = set(overrides.axes.get("ranks", [])) - {"null"}
+    if asks_for_ranks and not any(case.spec.ranks for case in cases):
+        raise UsageError("ranks: none of these cases is distributed. Its YAML would have `ranks`")
     for key, case in itertools.product(overrides.axes, cases):
         known = list(_keys_of(case.spec.model_dump(), "case"))
         if key.startswith("case.") and key not in known:
@@ -210,6 +213,9 @@ def _jobs_at(
     swept: dict[str, JsonValue],
     given: Overrides,
 ) -> Iterator[Job]:
+    if not spec.ranks:  # so that a sweep of ranks runs this case once
+        point = {key: text for key, text in point.items() if key != "ranks"}
+        swept = {key: value for key, value in swept.items() if key != "ranks"}
     wanted_variants = given.variants
     variants = [name for name in spec.variants if name in wanted_variants or not wanted_variants]
     stored_params = {name: scrub_value(value) for name, value in spec.params.items()}
@@ -245,6 +251,7 @@ def _jobs_at(
             repeats=settings.repeats,
             seed=settings.seed,
             threads=settings.threads,
+            ranks=spec.ranks and (settings.ranks or spec.ranks),
             memory_limit_bytes=settings.memory_limit,
             own_budget=settings.memory_limit is None,
             memory_guard=settings.memory_guard,

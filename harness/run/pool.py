@@ -2,15 +2,15 @@
 
 import fcntl
 import json
-import math
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import IO, Any, Self
 
 from pitfalls.catalogue.devices import has_own_memory
@@ -18,7 +18,8 @@ from pitfalls.errors import PitfallsError
 from pitfalls.run.budget import mentions_out_of_memory
 from pitfalls.run.capacity import free_memory_bytes, total_memory_bytes
 from pitfalls.run.messages import MAX_LOG_BYTES, SPOOL_FAILED_EXIT_CODE, Ending, Order, TrialRequest
-from pitfalls.store.privacy import as_unicode, scrub
+from pitfalls.run.spool import read_spool
+from pitfalls.store.privacy import scrub
 from pitfalls.units import format_quantity
 
 _DESCRIBE_TIMEOUT_S = 300
@@ -42,6 +43,7 @@ class Workers:
                 self._spool = stack.enter_context(tempfile.TemporaryFile(buffering=0))
                 self._log = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
                 fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # the server cuts a long one
+                fcntl.fcntl(self._spool, fcntl.F_SETFL, os.O_APPEND)  # ranks write at once
                 self._scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="pitfalls-"))
             except OSError as error:
                 raise PitfallsError(f"cannot create a temporary file: {error}") from None
@@ -58,7 +60,7 @@ class Workers:
             ending = self._order(Order(device, None, _DESCRIBE_TIMEOUT_S))
             if ending is None or ending.exit_code:
                 raise PitfallsError(f"cannot inspect {device}: {self._last_log_line()}")
-            self._environments[device] = _read_spool(self._spool)
+            self._environments[device] = read_spool(self._spool)
             del self._environments[device]["steps"]
         return dict(self._environments[device])
 
@@ -74,11 +76,19 @@ class Workers:
             self._returns_freed_memory = request.return_freed_memory
             self._stop_server()  # MKL reads its setting once, as torch is imported
         self._await_server()
-        order = Order(request.device, asdict(request), timeout_s, memory_guard, free_memory_bytes())
+        order = Order(
+            request.device,
+            asdict(request),
+            timeout_s,
+            memory_guard,
+            free_memory_bytes(),
+            meeting_path=os.path.join(self._scratch, uuid.uuid4().hex),
+        )
         self._most_free_bytes = max(self._most_free_bytes, order.free_bytes)
         ordered_s = time.clock_gettime(time.CLOCK_MONOTONIC)
         ending = self._order(order)
-        fields, log = _read_spool(self._spool), self._read_log()
+        fields, log = read_spool(self._spool, request.ranks), self._read_log()
+        fields |= _explain_ranks(fields, ending, order, request, log)
         if "ready_at_s" in fields:
             fields["startup_s"] = round(fields.pop("ready_at_s") - ordered_s, 4)
         if ending:
@@ -167,7 +177,8 @@ class Workers:
             self._stop_server()
             return None
         ending = Ending(**json.loads(answer))
-        if ending.exit_code == SPOOL_FAILED_EXIT_CODE and self._spool_is_full():
+        may_be_full = ending.exit_code == SPOOL_FAILED_EXIT_CODE or order.ranks
+        if may_be_full and self._spool_is_full():
             raise PitfallsError(
                 f"no space left for a trial's records in {tempfile.gettempdir()}. What was stored "
                 "before is intact; free some, or set TMPDIR, and run the same command again."
@@ -191,25 +202,19 @@ class Workers:
         return self._read_log().strip().rpartition("\n")[2] or "its process died"
 
 
-def _read_spool(spool: IO[bytes]) -> dict[str, Any]:
-    spool.seek(0)
-    fields: dict[str, Any] = {}
-    columns: dict[str, dict[int, float | None]] = {}
-    step_count = 0
-    for line in spool.read().split(b"\n")[:-1]:  # a killed worker may leave half a line
-        step, values = json.loads(line)
-        if step is None:
-            fields |= values
-            continue
-        step_count = max(step_count, step + 1)
-        for name, value in values.items():
-            finite = value is not None and math.isfinite(value)
-            columns.setdefault(name, {})[step] = value if finite else None
-    steps = {
-        as_unicode(name): [by_step.get(n) for n in range(step_count)]
-        for name, by_step in columns.items()
-    }
-    return fields | {"steps": steps}
+def _explain_ranks(
+    fields: dict[str, Any], ending: Ending | None, order: Order, request: TrialRequest, log: str
+) -> dict[str, str]:
+    """A rank that died outranks the errors that its peers then ran into."""
+    dead, hung = fields.pop("dead_rank", None), fields.pop("hung_ranks", None)
+    if dead and ending:
+        status, cause = _explain(replace(ending, exit_code=dead[1]), order, request, log)
+        return {"status": status, "cause": f"rank {dead[0]}: {cause}"}
+    if hung and ending:
+        status, cause = _explain(replace(ending, stopped_for="timeout"), order, request, log)
+        who = f"rank{'s' if len(hung) > 1 else ''} {', '.join(map(str, hung))}"
+        return {"status": status, "cause": f"{who}: {cause}"}
+    return {}
 
 
 def _explain(

@@ -37,13 +37,20 @@ class Recorder:
     """The `Run` that a variant receives."""
 
     def __init__(
-        self, request: TrialRequest, device: Device, emit: Emit, clock: HostClock | None = None
+        self,
+        request: TrialRequest,
+        device: Device,
+        emit: Emit,
+        clock: HostClock | None = None,
+        rank: int = 0,
     ) -> None:
         self.device = device.torch_device
         self.batch_size = request.batch_size
         self.step_count = request.steps
         self.seed = request.seed
         self.workload = request.workload
+        self.rank = rank
+        self.ranks = request.ranks or 1
         self.params = SimpleNamespace(**request.params)
 
         self._device = device
@@ -63,6 +70,8 @@ class Recorder:
 
     def steps(self, items: Iterable[Any] | None = None) -> Iterator[Any]:
         if self._loop_started_s is None:
+            if self.ranks > 1:
+                torch.distributed.barrier()  # or one rank's set-up would count in another's step
             self._device.synchronize()
             self.read_memory()
             self._loop_started_s = self._clock.wall_s()

@@ -23,13 +23,15 @@ import psutil
 
 from pitfalls.run.capacity import free_memory_bytes
 from pitfalls.run.guard import family_bytes
-from pitfalls.run.messages import MAX_LOG_BYTES, Ending, Order
+from pitfalls.run.messages import MAX_LOG_BYTES, Ending, Order, become_fresh_worker
 from pitfalls.signals import end_with_parent
 
 _WATCH_INTERVAL_S = 0.1
 _FLOOD_INTERVAL_S = 0.002
 _LOG_FLOOD_BYTES = 2**20
 _PR_SET_CHILD_SUBREAPER = 36
+# A worker with ranks keeps the time itself, and needs this long to ask each where it hangs.
+_RANKS_GRACE_S = 30
 
 
 def _become_worker(order: Order, spool: int, log: int, forks: bool) -> NoReturn:
@@ -45,9 +47,8 @@ def _become_worker(order: Order, spool: int, log: int, forks: bool) -> NoReturn:
     if forks:
         from pitfalls.run.worker import work
 
-        work(order, spool)
-    arguments = ["-P", "-u", "-m", "pitfalls.run.worker", json.dumps(asdict(order)), str(spool)]
-    os.execv(sys.executable, [sys.executable, *arguments])
+        work(order, spool, forks=True)
+    become_fresh_worker(order, spool)
 
 
 def busy_cpu_s() -> float:
@@ -89,6 +90,7 @@ def _supervise(pid: int, order: Order, wakeups: int, log: int, idle_bytes: int) 
     started_s, busy_before_s = time.monotonic(), busy_cpu_s()
     stopped_for: str | None = None
     aborted_s, interval_s = None, _WATCH_INTERVAL_S / 2
+    limit_s = order.timeout_s + (_RANKS_GRACE_S if order.ranks else 0)
     try:
         while True:
             finished, status, usage = os.wait4(pid, os.WNOHANG)
@@ -104,7 +106,7 @@ def _supervise(pid: int, order: Order, wakeups: int, log: int, idle_bytes: int) 
             if aborted_s is not None:
                 if time.monotonic() - aborted_s > _WATCH_INTERVAL_S:
                     os.kill(pid, signal.SIGKILL)
-            elif time.monotonic() - started_s > order.timeout_s and not stopped_for:
+            elif time.monotonic() - started_s > limit_s and not stopped_for:
                 # First an abort, on which faulthandler logs where the worker hung.
                 os.kill(pid, signal.SIGABRT)
                 stopped_for, aborted_s = "timeout", time.monotonic()

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
+from pitfalls.catalogue.spec import MAX_RANKS
 from pitfalls.errors import describe_unknown
 from pitfalls.store.schema import MAX_BATCH_SIZE, MAX_REPEATS, MAX_STEPS
 from pitfalls.units import parse_size_bytes
@@ -53,6 +54,7 @@ class Settings(BaseModel):
     repeats: Annotated[int | Literal["auto"], BeforeValidator(_repeats)]
     seed: int = Field(strict=True, ge=0, le=2**31)
     threads: int = Field(strict=True, ge=1, le=1024)
+    ranks: int | None = Field(strict=True, ge=1, le=MAX_RANKS)
     memory_limit: Annotated[int | None, BeforeValidator(_size_bytes)]
     memory_guard: float | None = Field(strict=True, gt=0, le=1)
     timeout: float = Field(strict=True, gt=0, le=30 * 86_400)

@@ -87,7 +87,8 @@ def _run_here(jobs: list[Job], ahead: dict[str, int], folder: RunFolder, run_cre
     with Workers() as workers, SweepProgress(ahead) as progress:
         import pitfalls.report.build  # noqa: F401  (loads while the fork server imports torch)
 
-        for job in jobs:
+        # A change of this setting restarts the fork server, which takes seconds.
+        for job in sorted(jobs, key=lambda job: job.cell.spec.return_freed_memory):
             result = run_cell(job, folder, workers, run_created, progress.trial_done)
             if result.skip_reason:
                 progress.cell_skipped(job.cell, result.skip_reason)

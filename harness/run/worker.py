@@ -21,10 +21,12 @@ import numpy as np
 import torch
 
 from pitfalls.api import Run, Steps
+from pitfalls.catalogue.devices import device_of_rank
 from pitfalls.probes.device import Device, open_device
 from pitfalls.probes.memory import return_freed_memory
 from pitfalls.probes.process_status import process_status_bytes
 from pitfalls.probes.yardstick import yardstick_s
+from pitfalls.run import ranks
 from pitfalls.run.budget import (
     host_limit_is_enforced,
     is_out_of_memory,
@@ -32,7 +34,13 @@ from pitfalls.run.budget import (
     limit_host_memory,
 )
 from pitfalls.run.environment import describe_environment
-from pitfalls.run.messages import SPOOL_FAILED_EXIT_CODE, Order, TrialRequest
+from pitfalls.run.messages import (
+    SPOOL_FAILED_EXIT_CODE,
+    Order,
+    Seat,
+    TrialRequest,
+    become_fresh_worker,
+)
 from pitfalls.run.recorder import Emit, Recorder, VariantError
 
 
@@ -69,11 +77,17 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def run_trial(request: TrialRequest, guard_bytes: int | None, emit: Emit) -> None:
+def run_trial(order: Order, emit: Emit) -> bool:
+    """Whether the variant ran to its end."""
+    assert order.trial is not None
+    request, rank = TrialRequest(**order.trial), order.seat.rank if order.seat else 0
+    guard_bytes = order.guard.allowed_bytes if order.guard else None
     torch.set_num_threads(request.threads)
     if request.return_freed_memory:
         return_freed_memory()
-    device = open_device(request.device)
+    device = open_device(device_of_rank(request.device, rank))
+    if order.seat:
+        ranks.join_group(order, device.torch_device)
     device.warm_up()
     emit(None, {"yardstick_s": round(yardstick_s(), 7)})
     # The system-wide clock, so that the parent can subtract its own reading.
@@ -84,7 +98,7 @@ def run_trial(request: TrialRequest, guard_bytes: int | None, emit: Emit) -> Non
     try:
         variant = load_variant(request)
         seed_everything(request.seed)
-        recorder = Recorder(request, device, emit)
+        recorder = Recorder(request, device, emit, rank=rank)
         recorder.drive(variant, _apply_limits(request, device, recorder, guard_bytes))
     except (Exception, SystemExit) as error:
         lift_host_limit()
@@ -100,6 +114,7 @@ def run_trial(request: TrialRequest, guard_bytes: int | None, emit: Emit) -> Non
                 outcome |= _describe_failure(request, error)
         outcome["peak_bytes"] = recorder.peak_bytes
     emit(None, outcome | {"swap_bytes": process_status_bytes().get("VmSwap")})
+    return bool(outcome["status"] == "ok")
 
 
 def _apply_limits(
@@ -139,26 +154,32 @@ def _describe_failure(request: TrialRequest, error: BaseException) -> dict[str, 
     return {"status": "oom" if exhausted else "crashed", "cause": cause}
 
 
-def write_to_spool(descriptor: int, step: int | None, values: Mapping[str, Any]) -> None:
-    line = json.dumps([step, values]).encode() + b"\n"
+def write_to_spool(
+    descriptor: int, rank: int | None, step: int | None, values: Mapping[str, Any]
+) -> None:
+    line = json.dumps([rank, step, values]).encode() + b"\n"
     with suppress(OSError):
         if os.write(descriptor, line) == len(line):
             return
     os._exit(SPOOL_FAILED_EXIT_CODE)
 
 
-def work(order: Order, spool_descriptor: int) -> NoReturn:
+def work(order: Order, spool_descriptor: int, *, forks: bool) -> NoReturn:
     exit_code = 1
     try:
         faulthandler.enable()
         with suppress(OSError):  # if the kernel must kill something, let it be this process
             Path("/proc/self/oom_score_adj").write_text("1000")
-        emit = partial(write_to_spool, spool_descriptor)
+        emit = partial(write_to_spool, spool_descriptor, order.seat.rank if order.seat else None)
         if order.trial is None:
             emit(None, describe_environment(order.device))
+        elif order.seat:
+            ranks.report_and_wait(order.seat, succeeded=run_trial(order, emit))
+        elif order.ranks:
+            become_rank = partial(work, forks=True) if forks else become_fresh_worker
+            emit(None, ranks.oversee(order, lambda own: become_rank(own, spool_descriptor)))
         else:
-            guard_bytes = order.guard.allowed_bytes if order.guard else None
-            run_trial(TrialRequest(**order.trial), guard_bytes, emit)
+            run_trial(order, emit)
         exit_code = 0
     except BaseException:
         traceback.print_exc()
@@ -174,4 +195,6 @@ def work(order: Order, spool_descriptor: int) -> NoReturn:
 if __name__ == "__main__":
     preload()
     gc.collect()
-    work(Order(**json.loads(sys.argv[1])), int(sys.argv[2]))
+    given = json.loads(sys.argv[1])
+    seat = given["seat"] and Seat(*given["seat"])
+    work(Order(**given | {"seat": seat}), int(sys.argv[2]), forks=False)

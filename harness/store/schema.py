@@ -4,10 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
-from pitfalls.catalogue.spec import CaseSpec, Name, Status, Strict
+from pitfalls.catalogue.spec import MAX_RANKS, CaseSpec, Name, Status, Strict
 
-# Formats 2 and 3 only add fields and values. Each default is right for the older formats.
-FORMAT_VERSION = 3
+# Formats 2 to 4 only add fields and values. Each default is right for the older formats.
+FORMAT_VERSION = 4
 MAX_REPEATS = 1000
 MAX_STEPS = 1_000_000
 MAX_BATCH_SIZE = 10_000_000
@@ -15,6 +15,7 @@ MAX_BATCH_SIZE = 10_000_000
 TrialKind = Literal["timing", "evidence"]
 TrialKey = tuple[str, TrialKind, int]
 _Integer = Annotated[int, Field(gt=-(2**63), lt=2**63)]
+_Steps = dict[str, list[_Integer | float | None]]
 
 
 class Cell(Strict):
@@ -31,6 +32,8 @@ class Cell(Strict):
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] | Literal["auto"]
     seed: int
     threads: int
+    ranks: int | None = Field(default=None, ge=1, le=MAX_RANKS)
+    """None for a case that is not distributed."""
     memory_limit_bytes: _Integer | None
     own_budget: bool
     memory_guard: float | None
@@ -56,13 +59,15 @@ class Cell(Strict):
     @property
     def cores_needed(self) -> int:
         """On `lazy`, the host's thread works beside the device's."""
-        return self.threads + (self.device == "lazy")
+        per_rank = self.threads + (self.device == "lazy") + self.spec.spare_cores
+        return per_rank * (self.ranks or 1)
 
     @property
     def formula_names(self) -> dict[str, object]:
         """What the formulas in the case's YAML can refer to."""
         return {
             "workload": self.workload,
+            "ranks": self.ranks or 1,
             **self.spec.params,
             "batch_size": self.batch_size,
             "own_batch_size": self.own_batch_size,
@@ -167,12 +172,14 @@ class Trial(_Measured):
     swap_bytes: _Integer | None = None
     other_cpu_cores: float | None = None
     yardstick_s: float | None = None
-    steps: dict[str, list[_Integer | float | None]] = {}
+    steps: _Steps = {}
+    steps_by_rank: list[_Steps] = []
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
-        if len({len(values) for values in self.steps.values()}) > 1:
-            raise ValueError("the columns of its steps differ in length")
+        for steps in (self.steps, *self.steps_by_rank):
+            if len({len(values) for values in steps.values()}) > 1:
+                raise ValueError("the columns of its steps differ in length")
         return self
 
     @property

@@ -43,7 +43,7 @@ def recorded_s(steps: int) -> float:
     with tempfile.TemporaryFile() as spool:
 
         def emit(number: int | None, values: Mapping[str, Any]) -> None:
-            write_to_spool(spool.fileno(), number, values)
+            write_to_spool(spool.fileno(), None, number, values)
             times_s.extend([values["wall_s"]] if number is not None else [])
 
         request = TrialRequest("", False, "fixed", "main", "cpu", 1, steps, 0)
