@@ -1,7 +1,7 @@
 """Every variant on fake CUDA tensors, which raise when a CPU tensor meets a CUDA one."""
 
 import gc
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import pytest
@@ -9,7 +9,7 @@ import torch
 from plain_run import PlainRun, variant_of
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 from torchvision import transforms
 
 from pitfalls.catalogue.discovery import built_in_cases
@@ -39,17 +39,37 @@ def made_up_values(tensor):
 
 def batches_without_workers(loader):
     """Fake tensors cannot be pinned, sent between processes or made into pictures."""
+    if isinstance(loader.sampler, BatchSampler):
+        return iter([loader.dataset[: loader.sampler.batch_size]] * 4)
     size = loader.batch_size or len(loader.batch_sampler[0])
-    if hasattr(loader.dataset, "image_size"):
+    if isinstance(loader.dataset, IterableDataset):
+        batch = loader.collate_fn([next(iter(loader.dataset))] * size)
+    elif hasattr(loader.dataset, "image_size"):
         batch = torch.zeros(size, *loader.dataset.image_size), torch.zeros(size, dtype=torch.long)
     else:
         batch = loader.collate_fn([loader.dataset[0]] * size)
     return iter([batch] * 4)
 
 
+class NoDdp(torch.nn.Sequential):
+    no_sync = nullcontext
+
+    def __init__(self, module, **_):
+        super().__init__(module)
+
+
+def in_memory_files():
+    saved = []
+
+    def load(_, map_location):
+        return {name: tensor.to(map_location) for name, tensor in saved[0].items()}
+
+    return mock.patch.multiple(torch, save=lambda state, _: saved.append(state), load=load)
+
+
 @contextmanager
 def fake_cuda():
-    """What needs real values or a real driver is replaced."""
+    """What needs real values, a real driver or other ranks is replaced."""
     with (
         FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()),
         mock.patch.multiple(
@@ -58,8 +78,16 @@ def fake_cuda():
             item=lambda _: 1.0,
             tolist=made_up_values,
             __bool__=lambda _: True,
+            numpy=lambda tensor: tensor,
+            __format__=lambda *_: "",
             create=True,
         ),
+        in_memory_files(),
+        mock.patch("resource.setrlimit"),
+        mock.patch.object(torch.distributed, "all_reduce"),
+        mock.patch.object(torch.nn.Module, "compile"),
+        mock.patch("pitfalls.cases._ddp.DistributedDataParallel", NoDdp),
+        mock.patch("pitfalls.cases.ddp_buffer_broadcast.DistributedDataParallel", NoDdp),
         mock.patch.object(torch.nn.Module, "_apply", move_module),
         mock.patch.object(DataLoader, "__iter__", batches_without_workers),
         mock.patch.object(torch.nn.GRUCell, "forward", lambda cell, x, h: x + h * cell.bias_hh[0]),
@@ -84,8 +112,9 @@ def test_variant_keeps_its_tensors_on_the_device(case, workload, variant):
         setattr(run.params, name, 3)
     steps = variant_of(case.name, variant)
     with fake_cuda():
-        devices = [loss.device.type for loss in steps(run)]
-    assert devices == ["cuda", "cuda"]
+        losses = list(steps(run))
+    assert len(losses) == 2
+    assert all(loss.device.type == "cuda" for loss in losses if isinstance(loss, torch.Tensor))
 
 
 def test_a_tensor_left_on_the_cpu_is_caught():

@@ -1,5 +1,5 @@
 title: torch.compile recompiling for every shape
-tags: [slow-steps, recompilation]
+tags: [slow-compile, slow-steps, recompilation]
 symptom: A compiled model stalls again and again after its first step, and may end with a warning about `recompile_limit`.
 cause: >-
   With `dynamic=False` a graph is valid for one shape, so each new sequence length compiles another.

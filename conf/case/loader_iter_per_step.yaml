@@ -1,5 +1,5 @@
 title: next(iter(loader)) at every step
-tags: [slow-steps, slow-loading, dataloader]
+tags: [slow-loading, slow-steps, dataloader]
 symptom: Every batch takes as long to arrive as the first one of an epoch.
 cause: >-
   Each `iter(loader)` starts the worker processes, shuffles the whole data set and prefetches several

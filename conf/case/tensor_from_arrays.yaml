@@ -1,5 +1,5 @@
 title: torch.tensor on a list of NumPy arrays
-tags: [slow-steps, slow-loading, python-overhead]
+tags: [slow-loading, slow-steps, python-overhead]
 symptom: Building the batch takes longer than training on it.
 cause: >-
   Given a list, `torch.tensor` treats each array as a nested sequence and converts it number by
