@@ -7,7 +7,7 @@ quote = '$(subst ','\'',$(1))'
 given = $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
 overrides = $(foreach key,$(sort $(filter-out PYTHON VENV,$(given))),$(call quote,$(key)=$(value $(key))))
 
-.PHONY: help install bench test lint calibrate reference docs
+.PHONY: help install bench test lint calibrate reference docs site
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
@@ -39,6 +39,11 @@ reference: install ## Renew what changed in this hardware's reference: make refe
 docs: install ## Write the generated pages from the cases and results/
 	$(BIN)/python -m pitfalls.reference.docs
 
+site: $(VENV)/.installed-site ## Build the docs into a static site with search, in build/site
+	@rm -rf build/site
+	$(BIN)/python -m pitfalls.reference.site build/site
+	@echo "Open build/site/index.html"
+
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
@@ -47,6 +52,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+$(VENV)/.installed-site: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[site]'
 	@touch $(VENV)/.installed $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev,site]'
+	@touch $(VENV)/.installed $(VENV)/.installed-site $@

@@ -78,6 +78,16 @@ def _show(options: argparse.Namespace) -> int:
     return 0
 
 
+def _export(options: argparse.Namespace) -> int:
+    from pitfalls.catalogue.discovery import case_named, find_cases
+    from pitfalls.export.script import exported_script
+
+    case = case_named(options.case, find_cases(options.case_dir))
+    script = exported_script(case.name, options.case_dir, options.overrides)
+    sys.stdout.buffer.write(script.encode())  # as the script says, whatever the terminal's encoding
+    return 0
+
+
 def _new(options: argparse.Namespace) -> int:
     from pitfalls.catalogue.scaffold import write_new_case
 
@@ -151,7 +161,12 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     listing.add_argument("--tag", action="append", default=[], help="only cases with any such tag")
     show = add("show", _show, "show a case's symptom, cause and fix")
     show.add_argument("case")
-    for command in (listing, show):
+    export = add("export", _export, "print a case as a script that needs no part of this project")
+    export.add_argument("case")
+    export.add_argument(
+        "overrides", metavar="KEY=VALUE", nargs="*", help="sizes, device or workload, as for run"
+    )
+    for command in (listing, show, export):
         command.add_argument("--case-dir", type=Path, help="a folder of your own cases")
     add("new", _new, "write a case of your own into this folder").add_argument("name")
     report = add("report", _report, "rebuild the report of a run or a diagnosis, or join runs")
@@ -185,7 +200,11 @@ def _dispatch(arguments: list[str]) -> int:
         if os.name != "posix":
             raise UsageError(f"`{command}` needs Linux or macOS. On Windows, use WSL.")
         return _run(rest) if command == "run" else _diagnose(rest)
-    options = parser.parse_args(arguments)
+    options, extra = parser.parse_known_args(arguments)
+    if command == "export":  # argparse stops collecting these at a flag
+        options.overrides += extra
+    elif extra:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
     return int(options.handler(options))
 
 

@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[1]
 FORMAT_1_RUN = ROOT / "tests" / "data" / "format_1"
 FORMAT_2_RUN = ROOT / "tests" / "data" / "format_2"
 FORMAT_3_RUN = ROOT / "tests" / "data" / "format_3"
+FORMAT_4_RUN = ROOT / "tests" / "data" / "format_4"
 PITFALLS = [sys.executable, "-m", "pitfalls"]
 
 SPEC = {

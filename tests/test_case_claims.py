@@ -1,13 +1,16 @@
 """Each case's claims hold, and stop holding when its fault is taken away.
 
-Untimed claims are judged on a run made now. Timed ones are judged on the reference's stored steps,
+Untimed claims are judged on a run made now. Timed ones are judged on a reference's stored steps,
 which must be of the present source, so that nothing here depends on this machine's speed.
 """
 
+import math
+import re
 import shutil
 from dataclasses import replace
 
 import pytest
+from forked_script import output_of
 from helpers import ROOT, run_plan
 
 from pitfalls.analysis.samples import CellData
@@ -15,13 +18,19 @@ from pitfalls.analysis.schedule import judge_all
 from pitfalls.analysis.verdicts import CONFIRMED, analyse_cell
 from pitfalls.catalogue.discovery import built_in_cases, find_cases
 from pitfalls.catalogue.metrics import Metric
+from pitfalls.export.script import exported_script
 from pitfalls.reference import shelf
 from pitfalls.run.overrides import parse_overrides
 from pitfalls.run.plan import make_plan
 from pitfalls.store.folder import RunFolder
 
 CASES = built_in_cases()
-each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+each_case = pytest.mark.parametrize(
+    "case",
+    # A change of this setting restarts the fork server.
+    sorted(CASES.values(), key=lambda case: case.spec.return_freed_memory),
+    ids=lambda case: case.name,
+)
 # For each variant, the one whose trials it gets.
 MUTATIONS = {
     "swapped": {"buggy": "fixed", "fixed": "buggy"},
@@ -31,8 +40,8 @@ MUTATIONS = {
 
 
 @pytest.fixture(scope="module")
-def reference():
-    return RunFolder(ROOT / shelf.MAIN).load()
+def references():
+    return [RunFolder(folder).load() for folder in shelf.reference_folders(ROOT)]
 
 
 def is_timed(claim):
@@ -59,8 +68,9 @@ def unmet_claims(cells):
     ]
 
 
-def stored_cells(reference, case):
-    assert shelf.is_current(case, reference), "the case has changed: run `make reference`"
+def stored_cells(references, case):
+    reference = next((run for run in references if shelf.is_current(case, run)), None)
+    assert reference, "the case has changed: run `make reference`"
     return [
         CellData(cell, reference.results[cell.id])
         for cell in reference.manifest.cells
@@ -68,22 +78,40 @@ def stored_cells(reference, case):
     ]
 
 
+def check_export(case, cells, folder):
+    """The script of the main workload prints its figures, and the losses that the harness got."""
+    script = folder / "case.py"
+    script.write_text(exported_script(case.name, None, ["scale=smoke"]))
+    for variant in ("buggy", "fixed"):
+        output = output_of(script, variant, "--losses")
+        assert re.search(r"total time: +\d", output) and re.search(r"peak memory: +-?\d", output)
+        losses = [float(text) for text in re.findall(r"loss \d+: (.*)", output)]
+        trial = cells[0].trials(variant)[0]
+        expected = cells[0].series(trial, "loss").tolist()
+        assert len(losses) == cells[0].cell.steps
+        if trial.status == "oom":  # the script sets no budget, as the last workload does not
+            expected = cells[-1].series(cells[-1].trials(variant)[0], "loss").tolist()
+        assert not all(map(math.isnan, expected))
+        assert losses == pytest.approx(expected, rel=1e-5, nan_ok=True)
+
+
 @each_case
-def test_case_runs_and_its_claims_hold(case, workers, reference, tmp_path):
+def test_case_runs_its_claims_hold_and_its_export_matches(case, workers, references, tmp_path):
     fresh = run_untimed(workers, tmp_path, f"case={case.name}")
     assert [one.reason for one in map(analyse_cell, fresh) if one.verdict == "error"] == []
     assert all(len(x.trials(name, "time_s")) >= 2 for x in fresh for name in x.cell.variants)
     assert unmet_claims(fresh) == []
-    stored = stored_cells(reference, case)
+    check_export(case, [data for data in fresh if data.device == "cpu"], tmp_path)
+    stored = stored_cells(references, case)
     assert unmet_claims(stored) == []
     assert stored and all(analyse_cell(data).verdict in CONFIRMED for data in stored)
 
 
 @each_case
 @pytest.mark.parametrize("mutation", MUTATIONS)
-def test_no_cell_is_confirmed_without_the_fault_or_the_fix(case, mutation, reference):
+def test_no_cell_is_confirmed_without_the_fault_or_the_fix(case, mutation, references):
     verdicts = set()
-    for data in stored_cells(reference, case):
+    for data in stored_cells(references, case):
         trials = [
             trial.model_copy(update={"variant": variant})
             for variant in data.cell.variants
@@ -96,13 +124,13 @@ def test_no_cell_is_confirmed_without_the_fault_or_the_fix(case, mutation, refer
 
 
 @pytest.mark.parametrize("ending", ["buggy = fixed", "buggy, fixed = fixed, buggy"])
-def test_a_mutated_source_fails_both_checks(ending, workers, reference, tmp_path):
+def test_a_mutated_source_fails_both_checks(ending, workers, references, tmp_path):
     case = CASES["loss_sum_tensor"]
     (tmp_path / "mutant.py").write_text(f"{case.module_path.read_text()}\n{ending}\n")
     shutil.copy(case.yaml_path, tmp_path / "mutant.yaml")
     assert unmet_claims(run_untimed(workers, tmp_path / "out", f"case_dir={tmp_path}"))
     with pytest.raises(AssertionError, match="make reference"):
-        stored_cells(reference, replace(find_cases(tmp_path)["mutant"], name=case.name))
+        stored_cells(references, replace(find_cases(tmp_path)["mutant"], name=case.name))
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from pitfalls.cases._patch_attention import PatchAttention
 from pitfalls.catalogue.discovery import built_in_cases, with_any_tag
 from pitfalls.catalogue.formula import evaluate
 from pitfalls.catalogue.spec import SCALES
+from pitfalls.catalogue.symptoms import OTHER_SYMPTOMS, main_symptom
 from pitfalls.run.overrides import parse_overrides
 from pitfalls.run.plan import make_plan
 
@@ -42,6 +43,7 @@ def test_every_case_plans_at_every_scale_on_every_device(scale):
 
 @each_case
 def test_case_is_complete_and_uses_only_the_api(case):
+    assert main_symptom(case.spec) != OTHER_SYMPTOMS
     assert case.spec.sources and case.spec.reported and len(case.spec.tags) >= 2
     changed = [line for line in case.code.diff("fixed").splitlines() if line[:1] in "+-"]
     assert len(changed) > 2, "more than the function's name must differ"
@@ -53,7 +55,7 @@ def test_case_is_complete_and_uses_only_the_api(case):
 
 def test_the_measuring_harness_names_no_case():
     # diagnose refers users to cases, and calibration measures the founding ones.
-    folders = ("analysis", "catalogue", "probes", "reference", "report", "run", "store")
+    folders = ("analysis", "catalogue", "export", "probes", "reference", "report", "run", "store")
     text = "".join(
         path.read_text() for name in folders for path in (ROOT / "harness" / name).glob("*.py")
     )

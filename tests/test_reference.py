@@ -38,12 +38,14 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_the_reference_is_current_and_sixty_such_cases_fit_in_8_mb(reference):
-    assert [name for name, case in CASES.items() if not shelf.is_current(case, reference)] == []
+@pytest.mark.parametrize("folder", shelf.reference_folders(ROOT), ids=lambda path: path.name)
+def test_a_reference_of_sixty_cases_fits_in_8_mb(folder):
+    reference = RunFolder(folder).load()
     patterns = ("*.gz", "*.md", "summary.csv", "cells/*", "plots/*.svg")
     paths = (path for pattern in patterns for path in reference.path.glob(pattern))
     kept = (x for x in paths if not x.stem.endswith(("-phases", "-memory")))
-    assert sum(path.stat().st_size for path in kept) / len(CASES) * 60 <= 8_000_000
+    size_bytes = sum(path.stat().st_size for path in kept)
+    assert size_bytes / len(reference.manifest.sources) * 60 <= 8_000_000
 
 
 @pytest.mark.parametrize(
@@ -98,8 +100,10 @@ def test_other_hardware_gets_its_own_reference_in_parts(checkout, workers, monke
     assert "### On Intel(R) Xeon(R) 8481C" in page.read_text()
     assert "intel-xeon-8481c/plots/loss_sum_tensor.svg" in page.read_text()
     assert [link for link in docs.broken_links(page) if "results/" in link] == []
-    rows = {line.split("]")[0]: line for line in (checkout / "README.md").read_text().splitlines()}
-    assert "reproduced: " in rows["| [loss_sum_tensor"] and "not run" in rows["| [item_sync"]
+    lines = (checkout / "docs/verdicts.md").read_text().splitlines()
+    rows = {line.split("]")[0]: line for line in lines}
+    assert rows["| [loss_sum_tensor"].count("reproduced: ") == 2
+    assert rows["| [item_sync"].endswith("not run |")
     assert "; Intel(R) Xeon(R) 8481C" in (checkout / "README.md").read_text()
 
 

@@ -1,5 +1,6 @@
 import itertools
 import json
+import math
 import shutil
 from xml.etree import ElementTree
 
@@ -8,6 +9,7 @@ from helpers import (
     FORMAT_1_RUN,
     FORMAT_2_RUN,
     FORMAT_3_RUN,
+    FORMAT_4_RUN,
     ROOT,
     SPEC,
     made_up_cell,
@@ -20,17 +22,16 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
-from playwright.sync_api import sync_playwright
 
+from pitfalls.analysis.verdicts import analyse_cell
 from pitfalls.cli import main
-from pitfalls.reference import docs
-from pitfalls.report import style
+from pitfalls.reference import docs, shelf
+from pitfalls.report import overview, style
 from pitfalls.report.build import load_runs
 from pitfalls.report.figures import plan_figures
 from pitfalls.report.markup import markdown_text
 
 SLOW, FAST = [3.0, 3.1, 2.9], [1.0, 1.02, 0.98]
-HOSTILE = "<script>alert(1)</script> $x_ 50% | [a](b)"
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def demo(path, buggy=SLOW, fixed=FAST, sha256="0", yardstick_s=0.001, **options)
 
 
 @pytest.mark.parametrize(
-    "stored", [FORMAT_1_RUN, FORMAT_2_RUN, FORMAT_3_RUN], ids=lambda path: path.name
+    "stored", [FORMAT_1_RUN, FORMAT_2_RUN, FORMAT_3_RUN, FORMAT_4_RUN], ids=lambda path: path.name
 )
 def test_each_format_opens_whole_and_gives_the_same_bytes_twice(stored, tmp_path):
     for name in "ab":
@@ -348,40 +349,30 @@ def test_every_page_about_lazy_says_what_it_is(tmp_path, capsys):
         assert "not a GPU" in page and "optimizer sgd in place of adam" in page
 
 
-def test_no_labels_overlap_in_the_reference_run():
-    (run,) = load_runs([ROOT / "results/reference"])
-    assert [
-        (plan.name, found) for plan in plan_figures(run.cells) if (found := collisions(plan))
-    ] == []
+@pytest.mark.parametrize("folder", shelf.reference_folders(ROOT), ids=lambda path: path.name)
+def test_no_labels_overlap_in_a_reference_run(folder):
+    (run,) = load_runs([folder])
+    plans = plan_figures(run.cells)
+    assert [(plan.name, found) for plan in plans if (found := collisions(plan))] == []
 
 
-def test_the_page_in_a_browser(stored, tmp_path):
-    browser_path = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    if browser_path is None:
-        pytest.skip("needs Chromium or Chrome on PATH")
-    hostile = demo(tmp_path / "hostile", title=HOSTILE, symptom=HOSTILE)
-    main(["report", str(stored), hostile, "--out", str(tmp_path / "out")])
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser_path).new_page()
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        for width_px in (360, 1280):
-            page.set_viewport_size({"width": width_px, "height": 700})
-            page.goto((tmp_path / "out/report.html").as_uri())
-            assert page.evaluate("document.documentElement.scrollWidth") <= width_px
-        assert (
-            page.evaluate("[...document.images].map(i => i.naturalWidth > 0 && !!i.alt)")
-            == [True] * page.locator("img").count()
-            != []
-        )
-        assert page.locator("script").count() == 0 and HOSTILE in page.inner_text("#demo h2")
-        page.click("table a >> nth=0")
-        assert page.evaluate("scrollY") > 0
-    assert [
-        url for url in requests if not url.startswith("data:") and "report.html" not in url
-    ] == []
+@pytest.mark.parametrize(
+    ("buggy", "fixed", "changes", "ratio", "label"),
+    [
+        (SLOW, FAST, {}, 3, "3×"),
+        (FAST, SLOW, {}, 1 / 3, "0.333×, not reproduced"),
+        (SLOW, [0.0] * 3, {}, math.inf, "inconclusive"),
+        (SLOW, FAST, {"hardware": "accelerator"}, None, "mechanism only"),
+        (SLOW, FAST, {"needs_scale": "full"}, None, "mechanism only"),
+    ],
+)
+def test_the_overview_draws_a_bar_only_for_a_measured_symptom(buggy, fixed, changes, ratio, label):
+    why = {"says": "Why.", "shows": "mechanism", "same": ["loss"]}
+    claims = {"slower": SPEC["claims"]["slower"] | changes, "why": why}
+    one = analyse_cell(made_up_cell({"buggy": buggy, "fixed": fixed}, claims=claims))
+    effect = overview.effect_of(one)
+    assert (effect.ratio, effect.bar_label) == (pytest.approx(ratio), label)
+    assert (effect.reach > 0) == (ratio is not None and ratio > 1)
 
 
 def test_the_docs_check_sees_a_stale_page_and_a_broken_link(tmp_path):

@@ -136,3 +136,9 @@ def test_sizes(text, size_bytes):
 def test_a_formatted_size_reads_back(size_bytes):
     text = format_quantity(size_bytes, "bytes").replace(",", "")
     assert math.isclose(parse_size_bytes(text), size_bytes, rel_tol=0.006)
+
+
+@given(st.integers(1, 64), st.integers(1, 64))
+def test_a_ratio_of_counts_meets_the_bound_that_it_equals(factor, count):
+    found = stats.ratio([factor * count], [count], exact=True)
+    assert found.within(factor, factor) is True

@@ -236,6 +236,7 @@ def test_a_wheel_has_all_that_it_needs(tmp_path):
     installed("diagnose", "--json", "report.json", "train.py")
     assert json.loads((work / "report.json").read_text())["steps"] == 12
     printed_command = installed("new", "mine").splitlines()[-1].split()
+    assert "def play_alone" in installed("export", "mine", "--case-dir", ".")
     installed(
         *printed_command[1:], "case=mine,loss_sum_tensor", "scale=smoke", "repeats=2", "out=out"
     )

@@ -19,7 +19,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(accuracy.step_time, accuracy.leaks),
-        *(adaptive.side_by_side, adaptive.more_seeds),
+        *(adaptive.catalogue, adaptive.side_by_side, adaptive.more_seeds),
         *(error_rates.false_alarms, error_rates.on_the_bound),
         *(cost.overhead, cost.planning, cost.scaling, slowdown.diagnose, stability.verdicts),
     )

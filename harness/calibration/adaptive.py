@@ -13,6 +13,8 @@ from pitfalls.catalogue.discovery import built_in_cases
 from pitfalls.store.schema import Trial
 
 MORE_SEEDS = 4
+CATALOGUE_SEEDS = 3
+CATALOGUE_TARGET_S = 600
 
 
 def _fresh_seed() -> int:
@@ -38,6 +40,23 @@ def _settled(seeds: str, cells: list[CellAnalysis]) -> Iterator[Check]:
     rounds = sorted(Counter(one.data.timing_rounds for one in cells).items())
     measured = ", ".join(f"{count} after {number}" for number, count in rounds)
     yield Check("Those cells, by the timing rounds after which they stopped", measured)
+
+
+def catalogue(scratch: Path) -> Iterator[Check]:
+    """What `make bench` runs, one seed after the other."""
+    cells = []
+    seeds = [_fresh_seed() for _ in range(CATALOGUE_SEEDS)]
+    for seed in seeds:
+        timed = timed_run(scratch / str(seed), f"seed={seed}")
+        cells += timed.run.cells
+        costliest = max(timed.run.cells, key=lambda one: _time_s(one.data.all_trials))
+        what = f"All {len(timed.run.stored.manifest.sources)} cases on seed {seed}, report included"
+        measured = (
+            f"{timed.wall_s:,.0f} s for {len(_trials(timed.run))} trials, of which "
+            f"{_time_s(costliest.data.all_trials):.0f} s in {costliest.cell.id}"
+        )
+        yield Check(what, measured, f"{CATALOGUE_TARGET_S} s", timed.wall_s <= CATALOGUE_TARGET_S)
+    yield from _settled(f"the fresh seeds {', '.join(map(str, seeds))}", cells)
 
 
 def side_by_side(scratch: Path) -> Iterator[Check]:

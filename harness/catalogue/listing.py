@@ -50,6 +50,7 @@ def print_case(case: Case) -> None:
         "Workloads": ", ".join(spec.workloads),
         "Sizes": " ".join(
             [f"batch_size={spec.batch_size}", f"steps={spec.steps}"]
+            + ([f"ranks={spec.ranks}"] if spec.ranks else [])
             + [f"case.params.{name}={json.dumps(value)}" for name, value in spec.params.items()]
         ),
         "Sources": "; ".join(source.url or source.title for source in spec.sources),

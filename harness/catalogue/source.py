@@ -14,7 +14,7 @@ BUILT_IN_FOLDER = Path(str(files("pitfalls.cases")))
 _Definition = ast.FunctionDef | ast.ClassDef
 
 
-def _parse(path: Path) -> tuple[str, ast.Module]:
+def parse_module(path: Path) -> tuple[str, ast.Module]:
     try:
         # As Python reads it: no BOM and no CR, so that a hash is the same on Windows.
         with tokenize.open(path) as file:
@@ -27,6 +27,14 @@ def _parse(path: Path) -> tuple[str, ast.Module]:
         raise UsageError(f"{path}: cannot read it as UTF-8 Python: {error}") from None
 
 
+def sibling_path(importer: Path, module: str) -> Path | None:
+    # A copy of a built-in case still imports the built-in helpers.
+    package, _, name = module.rpartition(".")
+    is_built_in = package == "pitfalls.cases"
+    path = BUILT_IN_FOLDER / f"{name}.py" if is_built_in else importer.parent / f"{module}.py"
+    return path if path.is_file() else None
+
+
 def _imported_siblings(path: Path, tree: ast.Module) -> Iterator[Path]:
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
@@ -35,15 +43,7 @@ def _imported_siblings(path: Path, tree: ast.Module) -> Iterator[Path]:
             modules = [alias.name for alias in node.names]
         else:
             continue
-        for module in modules:
-            # A copy of a built-in case still imports the built-in helpers.
-            package, _, name = module.rpartition(".")
-            is_built_in = package == "pitfalls.cases"
-            sibling = (
-                BUILT_IN_FOLDER / f"{name}.py" if is_built_in else path.parent / f"{module}.py"
-            )
-            if sibling.is_file():
-                yield sibling
+        yield from filter(None, (sibling_path(path, module) for module in modules))
 
 
 def _yields(node: ast.AST) -> bool:
@@ -64,7 +64,7 @@ class CaseCode:
         while pending:
             file = pending.pop()
             if file not in self._files:
-                self._files[file] = _parse(file)
+                self._files[file] = parse_module(file)
                 pending.extend(_imported_siblings(file, self._files[file][1]))
         text, tree = self._files[path]
         self._lines = text.split("\n")

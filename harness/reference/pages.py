@@ -1,4 +1,4 @@
-"""What the reference runs put on the case pages and in the README. The main one comes first."""
+"""What the reference runs put on the case pages, the verdicts page and the README."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 from pitfalls.analysis.verdicts import CellAnalysis, RunAnalysis
 from pitfalls.catalogue.discovery import Case
 from pitfalls.reference import shelf
-from pitfalls.report import views, wording
+from pitfalls.report import overview, views, wording
 from pitfalls.report.figures import leading_cells, plan_figures
 from pitfalls.report.markup import markdown_table, markdown_text, templates
 from pitfalls.store.schema import Environment
@@ -81,43 +81,49 @@ def case_pages(root: Path, references: list[RunAnalysis], cases: dict[str, Case]
     return pages
 
 
-def _verdict(case: Case, run: RunAnalysis, one: CellAnalysis | None) -> str:
+def _outcome(case: Case, run: RunAnalysis, one: CellAnalysis | None, metric: str) -> str:
     if one is None:
         return "skipped" if case.name in run.stored.manifest.sources else "not run"
-    on_lazy = f" on {wording.device_label('lazy')}" if one.data.device == "lazy" else ""
-    return one.verdict + on_lazy + ("" if shelf.is_current(case, run.stored) else " (outdated)")
+    verdict: str = one.verdict
+    verdict += f" on {wording.device_label('lazy')}" if one.data.device == "lazy" else ""
+    verdict += "" if shelf.is_current(case, run.stored) else " (outdated)"
+    label = "" if one.headline_metric.label == metric else f"{one.headline_metric.label} "
+    values = " → ".join(wording.headline_value(one, variant) for variant in ("buggy", "fixed"))
+    return f"{verdict}: {label}{values}"
 
 
-def _values(one: CellAnalysis) -> list[str]:
-    return [wording.headline_value(one, variant) for variant in ("buggy", "fixed")]
+def verdict_table(references: list[RunAnalysis], cases: list[Case], folder: str) -> str:
+    """A column for each kind of hardware. `folder` leads from the page to the case pages."""
+    mains = [_main_cells(run) for run in references]
+    hardware = [f"buggy → fixed on {shelf.hardware_of(run.stored)}" for run in references]
+    lines = [markdown_table(["case", "metric", *hardware], [])]
+    for case in cases:
+        cells = [found.get(case.name) for found in mains]
+        best = min(filter(None, cells), key=lambda one: not one.can_show_symptom, default=None)
+        metric = best.headline_metric.label if best else ""
+        texts = [_outcome(case, *pair, metric) for pair in zip(references, cells, strict=True)]
+        link = f"[{case.name}]({folder}/{case.name}.md)"
+        lines.append(f"| {link} | {' | '.join(map(markdown_text, (metric, *texts)))} |")
+    return "\n".join(lines)
 
 
-def verdict_block(root: Path, references: list[RunAnalysis], cases: dict[str, Case]) -> str:
-    main, *others = references
-    main_cells, *other_cells = map(_main_cells, references)
-    headings = ["case", "verdict", "metric", "buggy", "fixed"]
-    lines = [markdown_table(headings + [f"on {shelf.hardware_of(x.stored)}" for x in others], [])]
-    for name, case in cases.items():
-        first = main_cells.get(name)
-        metric = first.headline_metric.label if first else ""
-        texts = [_verdict(case, main, first), metric, *(_values(first) if first else ["", ""])]
-        for run, cells in zip(others, other_cells, strict=True):
-            one = cells.get(name)
-            text = _verdict(case, run, one)
-            if one:
-                label = one.headline_metric.label
-                text += f": {label} " if label != metric else ": "
-                text += " → ".join(_values(one))
-            texts.append(text)
-        lines.append(
-            f"| [{name}](docs/cases/{name}.md) | {' | '.join(map(markdown_text, texts))} |"
+def verdict_page(root: Path, references: list[RunAnalysis], cases: dict[str, Case]) -> str:
+    widest = max(references, key=lambda run: len(run.stored.manifest.sources))
+    leaders = leading_cells(widest.cells)
+    return (
+        templates()
+        .get_template("verdicts.md")
+        .render(
+            picture=views.Picture(
+                None,
+                f"../{_path(root, widest)}/plots/_overview.svg",
+                overview.title(leaders),
+                False,
+            ),
+            verdicts=verdict_table(references, list(cases.values()), "cases"),
+            origins={_path(root, run): wording.provenance(run.cells) for run in references},
         )
-    origins = (
-        f"{'From [the reference run]' if run is main else 'And [a reference]'}"
-        f"({_path(root, run)}/report.md): {markdown_text(wording.provenance(run.cells))}."
-        for run in references
     )
-    return "\n\n".join(("\n".join(lines), *origins))
 
 
 def hardware_block(references: list[RunAnalysis]) -> str:

@@ -1,15 +1,19 @@
 """Rebuilds everything that is derived from stored runs: tables, plots and pages."""
 
+import base64
+import hashlib
 import re
 import sys
 from collections.abc import Sequence
+from importlib.resources import files
 from pathlib import Path
 
 from pitfalls.analysis.verdicts import RunAnalysis, analyse_run
-from pitfalls.report import views
+from pitfalls.report import overview, views
 from pitfalls.report.drawing import write_figures
 from pitfalls.report.figures import plan_figures
 from pitfalls.report.markup import templates
+from pitfalls.report.summary import summary_of
 from pitfalls.report.tables import csv_files
 from pitfalls.report.terminal import print_verdicts
 from pitfalls.store.files import write_atomically
@@ -30,10 +34,17 @@ def load_runs(paths: Sequence[Path]) -> list[RunAnalysis]:
 
 
 def render_page(template: str, runs: list[RunAnalysis], pictures: list[list[views.Picture]]) -> str:
+    script = (files("pitfalls.report") / "templates/report.js").read_text(encoding="utf-8")
     return (
         templates()
         .get_template(template)
         .render(
+            summaries=[summary_of(run) for run in runs],
+            colours=overview.COLOURS,
+            method=overview.METHOD,
+            script=script,
+            # The page's policy lets this one script run, and none that a case's text might bring.
+            script_sha256=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
             verdicts=views.side_by_side_table(runs)
             if len(runs) > 1
             else views.verdict_table(runs[0].cells),

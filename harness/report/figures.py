@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from pitfalls.analysis.verdicts import CellAnalysis
 from pitfalls.catalogue.metrics import PEAK_MEMORY, STEP_TIME, Metric
-from pitfalls.report import cell_plots, stacked_plots, sweep_plots, wording
+from pitfalls.report import cell_plots, overview, stacked_plots, sweep_plots, wording
 from pitfalls.units import format_quantity
 
 
@@ -49,8 +49,8 @@ def plan_figures(cells: list[CellAnalysis]) -> list[FigurePlan]:
     leaders = leading_cells(cells)
     if not leaders:
         return []
-    overview = partial(sweep_plots.overview, leaders)
-    plans = [FigurePlan("_overview", None, sweep_plots.overview_title(leaders), overview)]
+    draw = partial(overview.figure, leaders)
+    plans = [FigurePlan("_overview", None, overview.title(leaders), draw)]
     for case in dict.fromkeys(one.cell.case for one in leaders):
         own_leaders = [one for one in leaders if one.cell.case == case]
         for one in own_leaders:

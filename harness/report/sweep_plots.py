@@ -1,28 +1,18 @@
-"""Plots across cells: a metric against a swept key, and the overview of a run."""
+"""Plots across cells: a metric against a swept key."""
 
 import math
-from collections import Counter
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import NullLocator
 from pydantic import JsonValue
 
 from pitfalls.analysis.verdicts import CellAnalysis
 from pitfalls.report import style, wording
 from pitfalls.report.style import Sheet
-from pitfalls.units import Unit, format_quantity
+from pitfalls.units import format_quantity
 
 _PANEL_IN = 2.5
-_OVERVIEW_PANELS: dict[Unit, tuple[str, float, float]] = {
-    # The name, the least value drawn, and the step between ticks.
-    "bytes": ("memory", 1.0, 1024.0),
-    "s": ("time", 1e-6, 10.0),
-    "count": ("count", 0.0, 0.0),
-    "share": ("share", 0.0, 0.0),
-    "ratio": ("ratio", 0.0, 0.0),
-}
 
 
 def swept_value(analysis: CellAnalysis, key: str) -> JsonValue:
@@ -152,87 +142,3 @@ def _place(axes: Axes, cells: list[CellAnalysis], key: str) -> list[tuple[float,
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlim(*(map(math.exp, limits) if is_log else limits))
     return placed
-
-
-def overview_title(analyses: list[CellAnalysis]) -> str:
-    counts = Counter(one.verdict for one in analyses).most_common()
-    tally = ", ".join(f"{count} {verdict.replace('_', ' ')}" for verdict, count in counts)
-    benchmarks = wording.count_of(len(analyses), "PyTorch benchmark")
-    return f"{benchmarks}, buggy against fixed: {tally}"
-
-
-def overview(analyses: list[CellAnalysis]) -> Figure:
-    """One row per workload and device, on a panel per unit."""
-    groups = {
-        unit: rows
-        for unit in _OVERVIEW_PANELS
-        if (rows := [one for one in analyses if one.headline_metric.unit == unit])
-    }
-    several_devices = len({one.data.device for one in analyses}) > 1
-    spec = analyses[0].cell.spec
-    looks = {name: style.variant_style(spec, name, linestyle="") for name in ("buggy", "fixed")}
-    legend = [style.legend_entry(name, **look) for name, look in looks.items()]
-
-    def left_label(one: CellAnalysis) -> str:
-        return wording.case_label(one) + (f", {one.data.device}" if several_devices else "")
-
-    def right_label(one: CellAnalysis) -> str:
-        change = " → ".join(wording.headline_value(one, name) for name in looks)
-        return f"{change}: {one.verdict.replace('_', ' ')}\n{one.headline_metric.label}"
-
-    left_in = max(style.text_width_in(left_label(one)) for one in analyses) + 0.35
-    right_lines = [line for one in analyses for line in right_label(one).split("\n")]
-    right_in = max(style.text_width_in(line, style.SMALL_PT) for line in right_lines) + 0.5
-    row_in, axis_in, plot_in = 0.36, 0.65, 3.4
-    height_in = row_in * len(analyses) + axis_in * len(groups)
-    subtitle = "Each workload's headline metric, as the mean across processes."
-    width_in = max(style.WIDTH_IN, left_in + plot_in + right_in)
-    footer = wording.provenance(analyses)
-    sheet = Sheet(overview_title(analyses), subtitle, footer, height_in, legend, width_in)
-
-    top_in = 0.0
-    for unit, rows in groups.items():
-        name, least, tick_step = _OVERVIEW_PANELS[unit]
-        axes = sheet.axes(left_in, top_in, plot_in, row_in * len(rows))
-        top_in += row_in * len(rows) + axis_in
-        drawn: list[float] = []
-        for row, one in enumerate(rows):
-            points = {
-                variant: max(found.value, least) if tick_step else found.value
-                for variant in looks
-                if (found := one.data.estimate(variant, one.headline_metric, partial=True))
-            }
-            axes.plot(list(points.values()), [row] * len(points), color="#BBBBBB", linewidth=2)
-            for variant, value in points.items():
-                failed = any(trial.status != "ok" for trial in one.data.trials(variant, "time_s"))
-                mark: dict[str, Any] = {"marker": "X", "markersize": 9} if failed else {}
-                axes.plot(value, row, **looks[variant] | mark)
-            drawn += points.values()
-            position = (1.04, 1 - (row + 0.5) / len(rows))
-            axes.text(
-                *position,
-                right_label(one),
-                transform=axes.transAxes,
-                va="center",
-                fontsize=style.SMALL_PT,
-            )
-        if tick_step and drawn:
-            axes.set_xscale("log")
-            first = math.floor(math.log(min(drawn), tick_step))
-            powers = range(first, max(first + 1, math.ceil(math.log(max(drawn), tick_step))) + 1)
-            ticks = [tick_step**power for power in powers]
-            axes.xaxis.set_major_locator(FixedLocator(ticks[:: -(-len(ticks) // 5)]))
-            axes.xaxis.set_minor_locator(NullLocator())
-            axes.set_xlim(ticks[0] / tick_step**0.15, ticks[-1])
-            name += " (log scale; 1 B includes less)" if unit == "bytes" else " (log scale)"
-        else:
-            axes.xaxis.set_major_locator(MaxNLocator(4, integer=unit == "count"))
-        axes.xaxis.set_major_formatter(
-            FuncFormatter(lambda x, _, unit=unit: format_quantity(x, unit))
-        )
-        axes.set_xlabel(name)
-        axes.set_yticks(range(len(rows)), [left_label(one) for one in rows])
-        axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.tick_params(axis="y", length=0)
-        axes.grid(axis="x")
-    return sheet.figure

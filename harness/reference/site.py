@@ -1,0 +1,63 @@
+"""`make site`: builds the README and the docs into a static site with search, through Sphinx.
+
+The pages are written to be read in the repository, so a copy of them gets the navigation.
+"""
+
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from sphinx.cmd.build import build_main
+
+from pitfalls.catalogue.discovery import built_in_cases
+from pitfalls.catalogue.symptoms import SYMPTOMS, main_symptom
+
+_CONFIGURATION = Path(__file__).with_name("sphinx")
+_LINKED_FILES = ("LICENSE", "cases/*.py", "conf/case/*.yaml", "results/**/plots/*.svg")
+# These repeat the words of every case, and would crowd the case itself out of a search.
+_LISTS = ("docs/symptoms.md", "docs/verdicts.md", "docs/torch-versions.md", "report.md")
+
+
+def _navigation(caption: str, pages: Iterable[str]) -> str:
+    return f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n" + "\n".join(pages) + "\n```\n"
+
+
+def _stage(root: Path, source: Path) -> None:
+    runs = [path.parent for path in root.glob("results/**/run.json.gz")]
+    reports = [run / "report.md" for run in runs if (run / "report.md").is_file()]
+    files = [path for pattern in _LINKED_FILES for path in root.glob(pattern)]
+    for path in (*root.glob("docs/**/*.md"), *reports, *files):
+        name = path.relative_to(root).as_posix()
+        if name.startswith("results/") and not any(path.is_relative_to(run) for run in runs):
+            continue  # one of the user's own runs
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, source / name)
+        if path.suffix == ".md":
+            text = path.read_text(encoding="utf-8").replace("../README.md", "../index.md")
+            header = "---\norphan: true\nnosearch: true\n---\n" if name.endswith(_LISTS) else ""
+            (source / name).write_text(header + text, encoding="utf-8")
+
+    readme = (root / "README.md").read_text(encoding="utf-8")
+    listed = re.findall(r"\]\((docs/[\w-]+)\.md\)", readme.partition("## Docs")[2])
+    readme += _navigation("Manual", dict.fromkeys(listed))
+    cases = built_in_cases().values()
+    for heading in SYMPTOMS.values():
+        pages = (f"docs/cases/{x.name}" for x in cases if main_symptom(x.spec) == heading)
+        readme += _navigation(heading, pages)
+    (source / "index.md").write_text(readme, encoding="utf-8")
+
+
+def build_site(root: Path, out: Path) -> int:
+    """Any warning, such as a broken link, fails it."""
+    with tempfile.TemporaryDirectory(prefix="pitfalls-") as scratch:
+        source = Path(scratch, "source")
+        _stage(root, source)
+        options = ["--quiet", "--fail-on-warning", "--conf-dir", str(_CONFIGURATION)]
+        return build_main([*options, "--doctree-dir", f"{scratch}/trees", str(source), str(out)])
+
+
+if __name__ == "__main__":
+    sys.exit(build_site(Path(), Path(sys.argv[1])))

@@ -1,0 +1,45 @@
+// Sorting and filtering. Without this script the page shows everything, in its first order.
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const filters = document.querySelector("#_filters");
+const table = document.querySelector("#_cells");
+
+function filter() {
+  const words = filters.elements.words.value.toLowerCase().split(/\s+/);
+  const choices = all("select", filters).filter((choice) => choice.value);
+  for (const row of all("[data-keywords]")) {
+    row.hidden = !(
+      words.every((word) => row.dataset.keywords.includes(word)) &&
+      choices.every((choice) => row.dataset[choice.name] === choice.value)
+    );
+  }
+  for (const group of all(".group")) group.hidden = !group.querySelector("li:not([hidden])");
+  const shown = all("tbody tr:not([hidden])", table);
+  const cases = new Set(shown.map((row) => row.dataset.case));
+  for (const section of all("section")) section.hidden = !cases.has(section.id);
+  filters.elements.shown.value = `${shown.length} of ${table.tBodies[0].rows.length} cells`;
+}
+
+function sortBy(heading) {
+  const isNumber = heading.dataset.sort === "number";
+  const first = isNumber ? "descending" : "ascending";
+  const isAscending = (heading.getAttribute("aria-sort") === first) === isNumber;
+  for (const other of all("th", table)) other.removeAttribute("aria-sort");
+  heading.setAttribute("aria-sort", isAscending ? "ascending" : "descending");
+  const key = (row) => row.cells[heading.cellIndex];
+  const compare = isNumber
+    ? (a, b) => key(a).dataset.value - key(b).dataset.value
+    : (a, b) => key(a).textContent.localeCompare(key(b).textContent);
+  const rows = all("tbody tr", table).sort((a, b) => (isAscending ? 1 : -1) * compare(a, b));
+  table.tBodies[0].append(...rows);
+}
+
+for (const heading of all("th[data-sort]", table)) {
+  const button = document.createElement("button");
+  button.append(...heading.childNodes);
+  button.addEventListener("click", () => sortBy(heading));
+  heading.append(button);
+}
+filters.hidden = false;
+filters.addEventListener("input", filter);
+filters.addEventListener("submit", (event) => event.preventDefault());
+filter();
