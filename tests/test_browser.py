@@ -113,6 +113,7 @@ def test_a_report_is_one_file_in_which_text_stays_text(browser, tmp_path):
     assert [x for x in requests if not x.startswith("data:") and "report.html" not in x] == []
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")  # MyST's, under Sphinx 9
 def test_a_symptom_typed_into_the_site_leads_to_its_case(browser, tmp_path):
     assert build_site(ROOT, tmp_path) == 0
     cases_by_query = {
@@ -120,7 +121,7 @@ def test_a_symptom_typed_into_the_site_leads_to_its_case(browser, tmp_path):
         "too many open files": {"worker_tensors_kept"},
         "out of memory when resuming from a checkpoint": {"checkpoint_kept"},
         "more GPUs do not shorten an epoch": {"ddp_no_sampler"},
-        "generation gets slower with each token": {"no_kv_cache"},
+        "GPU utilization stubbornly low": {"loader_no_workers"},  # no page has every word
     }
     for query, cases in cases_by_query.items():
         page = opened(browser, tmp_path / "index.html")

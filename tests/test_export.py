@@ -33,7 +33,7 @@ def test_a_script_runs_alone_and_prints_the_leak_that_the_case_has(tmp_path):
 def test_the_peak_covers_the_set_up(tmp_path):
     (tmp_path / "case.py").write_text(exported_script("checkpoint_load_twice", None, []))
     buggy, fixed = (output_of(tmp_path / "case.py", name) for name in ("buggy", "fixed"))
-    assert figure(buggy, "peak memory") - figure(fixed, "peak memory") == pytest.approx(32, abs=6)
+    assert figure(buggy, "peak memory") > 1.5 * figure(fixed, "peak memory") > 1.5 * 24
 
 
 def test_no_script_has_an_unknown_name_or_an_unused_import(tmp_path):

@@ -45,6 +45,12 @@ def test_every_rank_is_measured(run, tmp_path):
     assert not any(map(psutil.pid_exists, started_pids(tmp_path)))
 
 
+def test_collectives_do_not_read_as_a_leak(run, tmp_path):
+    cases = ranks_case(tmp_path, "for _ in range(10): torch.distributed.all_reduce(torch.ones(1))")
+    (cell,) = run(cases, "repeats=1", "variants=buggy", "steps=60")
+    assert abs(cell.data.sample("buggy", MEMORY_GROWTH)[0]) < 1024
+
+
 @pytest.mark.parametrize("rank", [0, 1])
 @pytest.mark.parametrize(
     ("fault", "status", "cause"),

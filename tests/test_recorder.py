@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
+from pitfalls.probes.base import load_probe
 from pitfalls.probes.clock import HostClock
 from pitfalls.probes.device import Device
 from pitfalls.run.messages import TrialRequest
@@ -196,3 +197,22 @@ def test_a_missing_private_counter_reads_as_not_measured(monkeypatch):
 def test_a_variant_that_breaks_the_rules_is_told_how(variant, words):
     with pytest.raises(VariantError, match=words):
         record(variant)
+
+
+@pytest.mark.parametrize(
+    ("make", "count"),
+    [
+        (lambda device: torch.arange(3).to(device), 1),
+        (lambda device: torch.arange(3).to(device=str(device)), 1),
+        (lambda device: torch.tensor([1, 2], device=device), 1),
+        (lambda device: torch.arange(3).to(device, non_blocking=True), 0),
+        (lambda device: torch.arange(3, device=device).to(torch.float32), 0),
+        (lambda device: torch.tensor([1, 2]), 0),
+    ],
+)
+@pytest.mark.parametrize("device", [torch.device("cpu"), torch.device("meta")], ids=str)
+def test_only_a_blocking_copy_to_the_device_is_counted(make, count, device):
+    probe = load_probe("copies_to_device", device)
+    with probe.watching():
+        make(device)
+    assert probe.read() == count

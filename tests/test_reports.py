@@ -361,7 +361,7 @@ def test_no_labels_overlap_in_a_reference_run(folder):
     [
         (SLOW, FAST, {}, 3, "3×"),
         (FAST, SLOW, {}, 1 / 3, "0.333×, not reproduced"),
-        (SLOW, [0.0] * 3, {}, math.inf, "inconclusive"),
+        (SLOW, [0.0] * 3, {}, math.inf, ">100×, inconclusive"),
         (SLOW, FAST, {"hardware": "accelerator"}, None, "mechanism only"),
         (SLOW, FAST, {"needs_scale": "full"}, None, "mechanism only"),
     ],
@@ -373,6 +373,13 @@ def test_the_overview_draws_a_bar_only_for_a_measured_symptom(buggy, fixed, chan
     effect = overview.effect_of(one)
     assert (effect.ratio, effect.bar_label) == (pytest.approx(ratio), label)
     assert (effect.reach > 0) == (ratio is not None and ratio > 1)
+
+
+def test_a_variant_that_did_not_finish_is_no_large_effect():
+    data = made_up_cell({"buggy": SLOW, "fixed": FAST})
+    data.trials("buggy")[0].status = "oom"
+    effect = overview.effect_of(analyse_cell(data))
+    assert effect.reach == 0 and effect.bar_label.startswith("buggy: out of memory")
 
 
 def test_the_docs_check_sees_a_stale_page_and_a_broken_link(tmp_path):

@@ -21,7 +21,7 @@ variants:
 
 headline:
   plot: waits
-  metric: step_time_s
+  metric: mean(time_s)
   title: frame.iloc[i] for each sample makes a step {ratio} slower than arrays made once
 claims:
   slower:

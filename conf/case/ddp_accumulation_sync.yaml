@@ -26,7 +26,7 @@ variants:
 
 headline:
   plot: waits
-  metric: step_time_s
+  metric: mean(time_s)
   title: All-reducing every micro-batch makes a step {ratio} slower than with no_sync()
 claims:
   syncs_each:

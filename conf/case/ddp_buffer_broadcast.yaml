@@ -23,12 +23,12 @@ params: {width: 64, heads: 4, layers: 1, tokens: 64, context: {default: 1536, cu
 probes: [collective_calls]
 variants:
   buggy: DDP's default
-  fixed: forward_sync_buffers=False
+  fixed: buffer sync switched off
   not_persistent: persistent=False
 
 headline:
   plot: waits
-  metric: step_time_s
+  metric: mean(time_s)
   title: Broadcasting a constant mask before each forward pass makes a step {ratio} slower
 claims:
   broadcasts:

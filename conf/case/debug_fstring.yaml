@@ -5,6 +5,7 @@ cause: >-
   An f-string is built before `logger.debug` is called, so the tensor is read and formatted value by
   value, and the text is dropped. With `%s` and an argument, the logger formats only what it shows.
 reported: NOAA's LSTM ran about twice as fast once its disabled debug messages stopped formatting NumPy arrays.
+amplified: The model is small, so the message is a larger share of a step than in the report.
 notes:
   - The report is about arrays, and this case logs a tensor. On a GPU that also waits for the device.
   - torch shortens a tensor of over 1,000 elements when it prints, so a larger batch can cost less.
@@ -22,7 +23,7 @@ variants:
 
 headline:
   plot: waits
-  metric: step_time_s
+  metric: mean(time_s)
   title: A disabled debug message with an f-string makes a step {ratio} slower
 claims:
   formats:

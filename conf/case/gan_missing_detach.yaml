@@ -31,7 +31,7 @@ variants:
 
 headline:
   plot: waits
-  metric: step_time_s
+  metric: mean(time_s)
   title: Fakes that are not detached make a GAN's step {ratio} slower, for the same losses
 claims:
   slower:

@@ -5,6 +5,7 @@ cause: >-
   With `num_workers=0`, the default, the training process decodes each batch and only then trains on
   it. A worker decodes the next batch on another core while this one trains.
 reported: Four workers made GDSS train 30% faster. For LRD a user saw a large gain, and its author none on a weaker server.
+amplified: The model is small enough that loading takes nearly as long as training, which is where one worker gains most.
 notes:
   - The photos are real JPEG files, held in memory, so the time goes into decoding and resizing and none into the disk.
   - A worker helps only if it has a free core. One worker can at best halve a step, when loading and training take equally long.

@@ -22,7 +22,7 @@ variants:
 
 headline:
   plot: waits
-  metric: step_time_s
+  metric: mean(time_s)
   title: Fetching a tensor's rows one by one makes a step {ratio} slower than one index per batch
 claims:
   slower:

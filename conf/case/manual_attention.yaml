@@ -5,6 +5,7 @@ cause: >-
   `softmax(q @ k.T) @ v` keeps the whole matrix of weights for backward, in each head and layer.
   `scaled_dot_product_attention` works through it in blocks, and computes it again in backward.
 reported: On an H100, Olaf-World's step fell from 32.1 GiB and 0.37 s to 20.6 GiB and 0.20 s, and a batch of four then fitted.
+amplified: The layers are narrow and plain SGD keeps no state, so attention is a larger share of the peak than in the report.
 notes:
   - The attention here has no dropout. On a CPU, dropout rules out the fused kernel.
   - "`attention_weights` is the same cost, brought on by a default of `nn.MultiheadAttention`. Here it adds up over the layers of a whole model."

@@ -22,7 +22,7 @@ variants:
 
 headline:
   plot: waits
-  metric: step_time_s
+  metric: mean(time_s)
   title: Looping over a tensor's elements makes a step {ratio} slower than one tolist()
 claims:
   reads_each:

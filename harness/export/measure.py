@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import multiprocessing
 import os
 import random
@@ -9,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,18 +56,26 @@ def as_mib(size_bytes: float) -> str:
     return f"{size_bytes / 2**20:,.2f} MiB".replace("nan MiB", "not measured here")
 
 
-def measure_variant(
-    variant: Callable[[Run], Steps], settings: dict[str, Any], device: torch.device, rank: int = 0
-) -> tuple[dict[str, str], torch.Tensor]:
+def start_afresh(settings: dict[str, Any]) -> None:
     torch.set_num_threads(settings["threads"])
-    if settings.get("return_freed_memory") and sys.platform == "linux":
-        ctypes.CDLL(None).mallopt(-3, 128 * 1024)  # or the peak depends on the heap's history
     torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports much of torch
     random.seed(settings["seed"])
     torch.manual_seed(settings["seed"])
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(settings["seed"])
+    gc.collect()
+    with suppress(AttributeError, OSError, TypeError):  # with glibc: count the peak from here
+        libc = ctypes.CDLL(None)
+        if settings.get("return_freed_memory"):
+            libc.mallopt(-3, 128 * 1024)  # or the peak depends on the heap's history
+        libc.malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
 
+
+def measure_variant(
+    variant: Callable[[Run], Steps], settings: dict[str, Any], device: torch.device, rank: int = 0
+) -> tuple[dict[str, str], torch.Tensor]:
+    start_afresh(settings)
     run, figures = Run(settings, device, rank), {}
     losses = torch.full((run.step_count,), torch.nan, device=device)
     first_s = total_s = 0.0
@@ -136,6 +146,7 @@ def play_rank(
         device = torch.device("cuda", (device.index or 0) + rank)
         torch.cuda.set_device(device)
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "0")  # this log would read as a leak
     backend = "nccl" if device.type == "cuda" else "gloo"
     torch.distributed.init_process_group(backend, f"file://{path}", world_size=count, rank=rank)
     figures, losses = measure_variant(variant, settings, device, rank)

@@ -52,6 +52,15 @@ def _names_in(node: ast.AST, context: type[ast.expr_context] = ast.Load) -> set[
     return {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, context)}
 
 
+def _used_by(node: ast.stmt) -> set[str]:
+    """A function's parameter may share its name with something that is not wanted."""
+    if not isinstance(node, ast.FunctionDef):
+        return _names_in(node)
+    parameters = {x.arg for x in (*node.args.args, *node.args.kwonlyargs)}
+    outside = (node.args, *node.decorator_list, *filter(None, [node.returns]))
+    return (_names_in(node) - parameters).union(*map(_names_in, outside))
+
+
 def _defined_by(node: ast.stmt) -> set[str]:
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return {node.name}
@@ -160,7 +169,7 @@ def _kept_statements(tree: ast.Module, needed: set[str]) -> list[ast.stmt]:
         )
     ]:
         kept += more
-        needed.update(*map(_names_in, more))
+        needed.update(*map(_used_by, more))
     return sorted(kept, key=lambda node: node.lineno)
 
 

@@ -13,14 +13,14 @@ from matplotlib.figure import Figure
 from pitfalls.analysis.verdicts import CONFIRMED, CellAnalysis, Verdict
 from pitfalls.catalogue.symptoms import OTHER_SYMPTOMS, SYMPTOMS, main_symptom
 from pitfalls.report import style, wording
+from pitfalls.report.cell_plots import first_failure
 from pitfalls.units import format_quantity
 
 LARGEST_RATIO = 100
 METHOD = (
     "Each bar is the headline metric of buggy over that of fixed, on a log scale, at the case's "
-    f"own batch size where that ran. An arrow means over {LARGEST_RATIO}×, a fix that leaves "
-    "nothing, or a buggy variant that did not finish. Where only the cause could be measured, "
-    "there is no bar."
+    f"own batch size where that ran. An arrow means over {LARGEST_RATIO}×, or a fix that leaves "
+    "nothing. There is no bar where a variant did not finish, or only the cause was measured."
 )
 COLOURS = {"time": "#D55E00", "memory": "#0072B2", "other": "#009E73", "unconfirmed": "#AAAAAA"}
 
@@ -29,7 +29,7 @@ COLOURS = {"time": "#D55E00", "memory": "#0072B2", "other": "#009E73", "unconfir
 class Effect:
     analysis: CellAnalysis
     ratio: float | None
-    """None where the symptom was not measured, and infinite where nothing bounds it."""
+    """None where the symptom gave no two figures, and infinite where the fix leaves nothing."""
 
     @property
     def reach(self) -> float:
@@ -56,7 +56,8 @@ class Effect:
     def bar_label(self) -> str:
         verdict = self.analysis.verdict
         remark = "" if verdict == "reproduced" else verdict.replace("_", " ")
-        return ", ".join(filter(None, ("" if self.is_off_scale else self.factor, remark)))
+        failure = first_failure(self.analysis, "buggy")
+        return ", ".join(filter(None, (f"buggy: {failure[0]}" if failure else self.factor, remark)))
 
     @property
     def values(self) -> str:
@@ -64,16 +65,11 @@ class Effect:
 
 
 def effect_of(one: CellAnalysis) -> Effect:
-    finished = {
-        name: all(trial.status == "ok" for trial in one.data.trials(name, "time_s"))
-        for name in ("buggy", "fixed")
-    }
-    buggy, fixed = (one.data.estimate(name, one.headline_metric) for name in finished)
-    if not (one.can_show_symptom and finished["fixed"] and fixed) or one.verdict == "error":
+    names = ("buggy", "fixed")
+    if not one.can_show_symptom or any(first_failure(one, name) for name in names):
         return Effect(one, None)
-    if not finished["buggy"]:
-        return Effect(one, math.inf)
-    if buggy is None or buggy.value <= 0:
+    buggy, fixed = (one.data.estimate(name, one.headline_metric) for name in names)
+    if buggy is None or fixed is None or buggy.value <= 0:
         return Effect(one, None)
     return Effect(one, buggy.value / fixed.value if fixed.value > 0 else math.inf)
 
@@ -144,7 +140,7 @@ def figure(leaders: list[CellAnalysis]) -> Figure:
             if one.is_off_scale:
                 axes.plot(1.01, row, ">", color=COLOURS[one.kind], clip_on=False)
             label_share = style.text_width_in(one.bar_label, style.SMALL_PT) / plot_in
-            if one.reach + label_share < 0.97:
+            if one.reach + label_share < 0.97 or not one.reach:
                 axes.text(one.reach + 0.015, row, one.bar_label, **small)
             else:
                 ink = "black" if one.kind == "unconfirmed" else "white"

@@ -109,7 +109,9 @@ def waits(analysis: CellAnalysis, title: str) -> Figure:
         )
         for variant in analysis.cell.variants
     ]
-    method = "Mean step after warm-up. A wait for the device counts in the phase that blocks."
+    method = "Mean step after warm-up."
+    if data.on_accelerator:
+        method += " A wait for the device counts in the phase that blocks."
     if "submit" in data.phases():
         method += " Submit waits for the step before."
     figure, _, _ = _draw(

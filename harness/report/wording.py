@@ -121,11 +121,12 @@ def _lazy_remark(analysis: CellAnalysis) -> str:
 def provenance(analyses: list[CellAnalysis]) -> str:
     """Hardware, torch version and repeats, for a plot's footer."""
     environments = [one.data.result.environment for one in analyses if one.data.result]
+    where = "" if all(one.cell.ranks for one in analyses) else " where distributed"
     groups = (
         [hardware_label(environment) for environment in environments],
         [f"torch {environment.versions.get('torch')}" for environment in environments],
         [count_of(one.cell.threads, "thread") for one in analyses],
-        [count_of(one.cell.ranks, "rank") for one in analyses if one.cell.ranks],
+        [count_of(one.cell.ranks, "rank") + where for one in analyses if one.cell.ranks],
         [_repeats_label(analyses)],
         [f"scale {one.cell.scale}" for one in analyses],
         [_lazy_remark(one) for one in analyses if one.data.device == "lazy"],

@@ -4,7 +4,6 @@ A rank that has finished or failed stays alive until then. If it left, its peers
 closed connection, and hide the first cause.
 """
 
-import faulthandler
 import os
 import select
 import signal
@@ -29,7 +28,6 @@ def oversee(order: Order, become_rank: Callable[[Order], NoReturn]) -> dict[str,
     assert order.ranks is not None
     reports, report_writer = os.pipe()
     os.set_inheritable(report_writer, True)
-    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until a rank can answer it
     pids: dict[int, int] = {}
     try:
         for rank in range(order.ranks):
@@ -65,22 +63,31 @@ def _watch(pids: dict[int, int], reports: int, deadline_s: float) -> dict[str, A
         if has_failed:
             break
         if running and time.monotonic() > deadline_s:
-            for rank in sorted(running):
-                print(f"Rank {rank} was here:", file=sys.stderr, flush=True)
-                os.kill(pids[rank], signal.SIGUSR1)
-                time.sleep(_STACK_DUMP_S)
+            _log_stacks({rank: pids[rank] for rank in sorted(running)})
             return {"hung_ranks": sorted(running)}
     return {}
 
 
+def _log_stacks(pids: dict[int, int]) -> None:
+    """faulthandler logs a stack on an abort. The others are stopped, so that they stay put."""
+    for pid in pids.values():
+        os.kill(pid, signal.SIGSTOP)
+    for rank, pid in pids.items():
+        print(f"Rank {rank} was here:", file=sys.stderr, flush=True)
+        os.kill(pid, signal.SIGABRT)
+        os.kill(pid, signal.SIGCONT)
+        time.sleep(_STACK_DUMP_S)
+
+
 def join_group(order: Order, device: torch.device) -> None:
     assert order.seat is not None and order.ranks is not None
-    faulthandler.register(signal.SIGUSR1)
     rank, count = order.seat.rank, order.ranks
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count))
     # All ranks share this machine, so nothing need listen beyond it.
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    # torch logs its last 2,000 collectives, and until that log is full it would read as a leak.
+    os.environ.setdefault("TORCH_FR_BUFFER_SIZE", "0")
     on_gpu = device.type == "cuda"
     distributed.init_process_group(
         "nccl" if on_gpu else "gloo",

@@ -4,5 +4,8 @@ project = html_title = "torch-pitfalls"
 extensions = ["myst_parser"]
 myst_heading_anchors = 3
 smartquotes = False  # it would turn the two hyphens of a flag into a dash
+pygments_style = "default"  # it colours a diff red and green
 html_theme = "furo"
 html_copy_source = html_show_copyright = html_use_index = False
+html_static_path = ["static"]
+html_js_files = ["rank_search.js"]
