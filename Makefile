@@ -18,7 +18,7 @@ bench: install ## Run every case, or some: make bench case=item_sync device=cpu,
 	@$(BIN)/pitfalls run $(overrides)
 
 test: $(VENV)/.installed-dev ## Run the tests
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 # mypy and import-linter cannot follow the editable install, so they check a tree of links with the installed layout.
 lint: $(VENV)/.installed-dev ## Run ruff and strict mypy, and check the layers and that the docs are current

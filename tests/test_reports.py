@@ -349,11 +349,13 @@ def test_every_page_about_lazy_says_what_it_is(tmp_path, capsys):
         assert "not a GPU" in page and "optimizer sgd in place of adam" in page
 
 
-@pytest.mark.parametrize("folder", shelf.reference_folders(ROOT), ids=lambda path: path.name)
-def test_no_labels_overlap_in_a_reference_run(folder):
-    (run,) = load_runs([folder])
-    plans = plan_figures(run.cells)
-    assert [(plan.name, found) for plan in plans if (found := collisions(plan))] == []
+def test_no_labels_overlap_in_the_reference_runs():
+    """Each overview, and each case's plots from the first reference that has them."""
+    runs = load_runs(shelf.reference_folders(ROOT))
+    plans = {
+        (x.name, x.case or run.label): x for run in reversed(runs) for x in plan_figures(run.cells)
+    }
+    assert [(name, found) for name, plan in plans.items() if (found := collisions(plan))] == []
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,10 @@ def test_defaults_and_selection():
     ]
     (cell,) = cells("case=item_sync", "device=cpu", "workload=main", "variants=fixed,buggy")
     assert (cell.workload, cell.variants) == ("cnn", ["buggy", "fixed"])
-    assert {cell.case for cell in cells("tag=host-sync")} == {"item_sync", "mask_sync"}
+    assert {cell.case for cell in cells("tag=checkpoint")} == {
+        "checkpoint_kept",
+        "checkpoint_load_twice",
+    }
     assert [
         cell.memory_limit_bytes for cell in cells("case=attention_low_ram", "memory_limit=1g")
     ] == [2**30] * 2
