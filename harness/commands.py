@@ -164,7 +164,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     export = add("export", _export, "print a case as a script that needs no part of this project")
     export.add_argument("case")
     export.add_argument(
-        "overrides", metavar="KEY=VALUE", nargs="*", help="sizes, device or workload, as for run"
+        "overrides", metavar="KEY=VALUE", nargs="*", default=[], help="sizes and device, as for run"
     )
     for command in (listing, show, export):
         command.add_argument("--case-dir", type=Path, help="a folder of your own cases")
