@@ -8,6 +8,12 @@ from torch import Tensor, nn
 from pitfalls.api import Run, Steps
 from pitfalls.cases._common import Batch, random_batches
 
+PIXEL_RANGE = 8.0  # the images are standardised, so nearly all values lie between -4 and 4
+
+
+def psnr_db(mean_squared_error: Tensor) -> Tensor:
+    return 10 * torch.log10(PIXEL_RANGE**2 / mean_squared_error)
+
 
 class StoredPsnr:
     def __init__(self) -> None:
@@ -18,7 +24,7 @@ class StoredPsnr:
 
     def compute(self) -> Tensor:
         errors = [(prediction - target).square().mean() for prediction, target in self.pairs]
-        return -10 * torch.stack(errors).mean().log10()
+        return psnr_db(torch.stack(errors).mean())
 
 
 class RunningPsnr:
@@ -30,7 +36,7 @@ class RunningPsnr:
         self.count += 1
 
     def compute(self) -> Tensor:
-        return -10 * (self.error_sum / self.count).log10()
+        return psnr_db(self.error_sum / self.count)
 
 
 def build(run: Run) -> tuple[nn.Module, Iterator[Batch]]:

@@ -12,6 +12,7 @@ from plain_run import PlainRun
 
 from pitfalls.cases import _cifar, hook_per_step, sequential_state
 from pitfalls.cases._patch_attention import PatchAttention
+from pitfalls.cases.metric_keeps_predictions import RunningPsnr, StoredPsnr
 from pitfalls.catalogue.discovery import built_in_cases, with_any_tag
 from pitfalls.catalogue.formula import evaluate
 from pitfalls.catalogue.spec import SCALES
@@ -125,3 +126,14 @@ def test_vectorising_keeps_every_gradient_value(seed):
     )
     torch.testing.assert_close(slow, fast)
     assert all(gradient.abs().sum() > 0 for gradient in fast)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_both_metrics_give_the_psnr_where_the_error_is_near_one(seed):
+    # With no pixel range the score would lie near 0 dB, where rounding alone differs by 1e-5 of it.
+    pairs = torch.randn(40, 2, 4096, generator=torch.Generator().manual_seed(seed)) * 0.5**0.5
+    expected_db = 10 * torch.log10(8**2 / (pairs[:, 0] - pairs[:, 1]).double().square().mean())
+    for metric in (StoredPsnr(), RunningPsnr()):
+        for prediction, target in pairs:
+            metric.update(prediction, target)
+        assert metric.compute().item() == pytest.approx(expected_db.item(), rel=1e-6)
