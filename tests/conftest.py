@@ -1,8 +1,13 @@
+import os
+
 import pytest
 from helpers import run_in_process
 from hypothesis import settings
 
 from pitfalls.run.pool import Workers
+
+# For the scripts that tests start: OpenMP's idle threads would spin on the other worker's core.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
