@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from pitfalls.analysis.compare import compare_runs
+from pitfalls.analysis.verdicts import RunAnalysis
 from pitfalls.catalogue.discovery import built_in_cases, with_any_tag
 from pitfalls.catalogue.symptoms import SYMPTOMS
 from pitfalls.errors import PitfallsError
@@ -63,10 +64,19 @@ def _with_blocks(page: Path, *blocks: str) -> str:
     )
 
 
+def _versions_block(root: Path, references: list[RunAnalysis]) -> str:
+    """Against the reference of the same hardware, if there is one, so that only torch differs."""
+    (oldest,) = load_runs([root / OLDEST_TORCH_RUN])
+    hardware = shelf.hardware_of(oldest.stored)
+    newest = max(references, key=lambda run: shelf.hardware_of(run.stored) == hardware)
+    old, new = (run.stored.path.relative_to(root).as_posix() for run in (oldest, newest))
+    command = markdown_block(f"pitfalls compare {old} {new}", "sh")
+    return f"{command}\n\n{comparison_text(compare_runs(oldest, newest))}"
+
+
 def generated_pages(root: Path) -> dict[str, str]:
     references = [load_runs([folder])[0] for folder in shelf.reference_folders(root)]
-    (oldest,) = load_runs([root / OLDEST_TORCH_RUN])
-    versions = comparison_text(compare_runs(oldest, references[0]))
+    versions = _versions_block(root, references)
     cases = built_in_cases()
     index = (
         templates()
