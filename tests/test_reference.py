@@ -1,5 +1,6 @@
 """`make reference`: what it measures again, where it stores it, and what the pages gain."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -114,6 +115,13 @@ def test_only_a_reference_on_a_gpu_takes_it_off_the_never_run_list(device, tmp_p
     never_run = pages.hardware_block([run]).partition("Never run on")[2]
     assert "macOS" in never_run
     assert ("a CUDA GPU" in never_run) == (device != "cuda")
+
+
+def test_the_oldest_torch_is_compared_on_its_own_hardware():
+    page = (ROOT / "docs/torch-versions.md").read_text()
+    folders = re.search(r"pitfalls compare (\S+) (\S+)", page).groups()
+    old, new = (shelf.hardware_of(RunFolder(ROOT / name).load()) for name in folders)
+    assert old == new
 
 
 def test_the_commit_is_dirty_after_an_edit_to_code_and_not_to_results(tmp_path):
