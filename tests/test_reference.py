@@ -155,6 +155,16 @@ def test_only_cells_of_other_sizes_lose_cpu_time_by_phase(tmp_path):
     assert set(own.trials[0].steps) - set(other.trials[0].steps) == {"forward.cpu_s"}
 
 
+def test_a_folder_never_mixes_hardware(checkout, workers, monkeypatch):
+    facts = workers.describe("cpu") | {"cpu": "Another CPU"}
+    monkeypatch.setattr(workers, "describe", lambda _: dict(facts))
+    folder = checkout / "results/oldest-torch"
+    before = contents(folder)
+    with pytest.raises(PitfallsError, match="and this is Another CPU"):
+        renew(checkout, parse_request([QUICK_CASES, "force=true", f"out={folder}"]), workers)
+    assert contents(folder) == before
+
+
 def test_an_absent_device_stores_nothing(tmp_path, workers):
     with pytest.raises(PitfallsError, match="cuda:99 is not available"):
         renew(tmp_path, parse_request(["device=cuda:99"]), workers)

@@ -47,7 +47,8 @@ def renew(root: Path, request: Request, workers: Workers) -> Outcome:
     facts = workers.describe(request.device)
     if facts["skip_reason"]:
         raise PitfallsError(facts["skip_reason"])
-    folder = request.out or shelf.folder_for(root, facts["gpu"] or facts["cpu"])
+    hardware = facts["gpu"] or facts["cpu"]
+    folder = request.out or shelf.folder_for(root, hardware)
     # With no device given, a CPU's reference also covers the cases that ask for lazy.
     overrides = [f"device={facts['device']}"] if has_own_memory(facts["device"]) else []
     overrides.append("repeats=5")  # people cite these figures, and two trials give wide intervals
@@ -55,6 +56,11 @@ def renew(root: Path, request: Request, workers: Workers) -> Outcome:
         overrides.append("batch_factor=0.5,1,2")
 
     stored = RunFolder(folder).load() if RunFolder(folder).read_manifest() else None
+    if stored and (measured_on := shelf.hardware_of(stored)) != hardware:
+        raise PitfallsError(
+            f"{folder} was measured on {measured_on}, and this is {hardware}. "
+            "Delete that folder, or give another as `out`."
+        )
     due = [
         case.name
         # A change of this setting restarts the fork server.
