@@ -1,5 +1,6 @@
 """Distributed trials, on real ranks."""
 
+import re
 import subprocess
 
 import psutil
@@ -74,7 +75,7 @@ def test_a_failed_rank_is_a_stored_result_and_leaves_no_process(
     pids = started_pids(tmp_path)
     assert len(pids) == 8 and not any(map(psutil.pid_exists, pids))
     if status == "timeout":
-        stacks = (tmp_path / "out" / trial.log).read_text().split("Rank ")[1:]
+        stacks = re.split(r"(?m)^Rank ", (tmp_path / "out" / trial.log).read_text())[1:]
         assert "all_reduce" in stacks[1 - rank] and "all_reduce" not in stacks[rank]
 
 
