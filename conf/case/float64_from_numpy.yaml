@@ -9,13 +9,17 @@ reported: >-
   model and data in double, by choice, and its authors said that they would make float the default.
   Neither gives a figure, and neither tells of the dtype error.
 inferred: Most consumer GPUs have few float64 units, so the slowdown there should be far larger than on a CPU.
+notes:
+  - >-
+    The memory claim can fail. In a run that is not stored, it was refuted at batch 256 on an Intel Xeon.
+    The inferred cause is that MKL keeps more buffers for float32, which count as live memory.
 sources:
   - {title: "ourownstory/neural_prophet: Memory efficient float32 types instead of float64 types", url: "https://github.com/ourownstory/neural_prophet/pull/1402"}
   - {title: "zhouhaoyi/Informer2020: a question on the double type (in Chinese)", url: "https://github.com/zhouhaoyi/Informer2020/issues/55"}
 
-batch_size: {default: 64, cuda: 2048}
-steps: {smoke: 2, quick: 8, full: 100}
-params: {width: {default: {quick: 1024, full: 2048}, cuda: {smoke: 512, quick: 4096}}, depth: 4}
+batch_size: {default: 128, cuda: 2048}
+steps: {smoke: 2, quick: 12, full: 100}
+params: {width: {default: {quick: 512, full: 2048}, cuda: {smoke: 512, quick: 4096}}, depth: 4}
 probes: []
 skip_on:
   mps: it has no float64
@@ -42,5 +46,5 @@ claims:
     metric: last(memory_bytes)
     minus: fixed
     at_least: 0.8 * 2 * depth * width**2 * 4
-    firm_when: width >= 1024 # MKL keeps a few MiB more of buffers for float32
+    firm_when: width >= 512
   same_losses: {says: The fix gives the same losses., shows: fix, same: [loss], tolerance: 1e-4}
