@@ -68,10 +68,9 @@ def _versions_block(root: Path, references: list[RunAnalysis]) -> str:
     """Against the reference of the same hardware, if there is one, so that only torch differs."""
     (oldest,) = load_runs([root / OLDEST_TORCH_RUN])
     hardware = shelf.hardware_of(oldest.stored)
-    newest = max(references, key=lambda run: shelf.hardware_of(run.stored) == hardware)
-    old, new = (run.stored.path.relative_to(root).as_posix() for run in (oldest, newest))
-    command = markdown_block(f"pitfalls compare {old} {new}", "sh")
-    return f"{command}\n\n{comparison_text(compare_runs(oldest, newest))}"
+    newest = next((x for x in references if shelf.hardware_of(x.stored) == hardware), references[0])
+    command = f"pitfalls compare {OLDEST_TORCH_RUN} {shelf.path_of(root, newest.stored)}"
+    return f"{markdown_block(command, 'sh')}\n\n{comparison_text(compare_runs(oldest, newest))}"
 
 
 def generated_pages(root: Path) -> dict[str, str]:

@@ -34,16 +34,12 @@ class _Section:
     shows_symptom: bool
 
 
-def _path(root: Path, run: RunAnalysis) -> str:
-    return run.stored.path.relative_to(root).as_posix()
-
-
 def _main_cells(run: RunAnalysis) -> dict[str, CellAnalysis]:
     return {one.cell.case: one for one in reversed(leading_cells(run.cells))}
 
 
 def _sections(root: Path, run: RunAnalysis, cases: dict[str, Case]) -> dict[str, _Section]:
-    plots = f"../../{_path(root, run)}/plots"
+    plots = f"../../{shelf.path_of(root, run.stored)}/plots"
     pictures = [
         views.Picture(plan.case, f"{plots}/{plan.name}.svg", plan.alt_text, False)
         for plan in plan_figures(run.cells)
@@ -116,12 +112,14 @@ def verdict_page(root: Path, references: list[RunAnalysis], cases: dict[str, Cas
         .render(
             picture=views.Picture(
                 None,
-                f"../{_path(root, widest)}/plots/_overview.svg",
+                f"../{shelf.path_of(root, widest.stored)}/plots/_overview.svg",
                 overview.title(leaders),
                 False,
             ),
             verdicts=verdict_table(references, list(cases.values()), "cases"),
-            origins={_path(root, run): wording.provenance(run.cells) for run in references},
+            origins={
+                shelf.path_of(root, run.stored): wording.provenance(run.cells) for run in references
+            },
         )
     )
 

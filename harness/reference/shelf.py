@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pitfalls.catalogue.devices import device_type, has_own_memory
 from pitfalls.catalogue.discovery import Case
+from pitfalls.report.wording import hardware_label
 from pitfalls.store.folder import RunFolder, StoredRun
 
 MAIN = Path("results/reference")
@@ -16,8 +17,11 @@ def reference_folders(root: Path) -> list[Path]:
 
 
 def hardware_of(run: StoredRun) -> str:
-    environment = next(iter(run.results.values())).environment
-    return environment.gpu or environment.cpu
+    return hardware_label(next(iter(run.results.values())).environment)
+
+
+def path_of(root: Path, run: StoredRun) -> str:
+    return run.path.relative_to(root).as_posix()
 
 
 def folder_for(root: Path, hardware: str) -> Path:
