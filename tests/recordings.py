@@ -7,7 +7,8 @@ import sys
 
 from pitfalls.diagnose.rules.judge import judge
 from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch, Recording
-from pitfalls.store.recording import Census, Holding, LoopFound, Place, Step, Stored
+from pitfalls.store.place import Place
+from pitfalls.store.recording import Census, Holding, LoopFound, Step, Stored
 
 KIB, MIB = 2**10, 2**20
 MAIN_PID = 100

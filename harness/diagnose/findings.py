@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pitfalls.store.recording import Place
+from pitfalls.store.cost_records import Peak, Phase
+from pitfalls.store.place import Place
 
 Verdict = Literal["findings", "no_findings", "could_not_tell"]
 Ending = Literal["finished", "stopped", "failed", "interrupted", "killed"]
@@ -35,6 +36,41 @@ class Finding:
     """What it has added over the run. With `share`, this ranks it."""
     share: float = 0.0
     """Of a step's time, or of another limited resource."""
+    saves_s: float | None = None
+    """An estimate, per step."""
+    saves_share: float | None = None
+    """That as a share of the time."""
+    saves_bytes: float | None = None
+    """An estimate, of the peak."""
+
+
+@dataclass(frozen=True)
+class LineTime:
+    place: Place
+    share: float
+    time_per_step_s: float
+    during: Literal["steps", "set_up", "workers"] = "steps"
+    waiting_s: float | None = None
+    """Per step, for an accelerator."""
+
+
+@dataclass(frozen=True)
+class Times:
+    """Seconds per step, but for the set-up."""
+
+    by_phase: dict[Phase, float]
+    by_line: list[LineTime]
+    set_up_s: float
+    evaluation_s: float = 0.0
+    waiting_s: float | None = None
+    samples: int = 0
+
+
+@dataclass(frozen=True)
+class Memory:
+    peak: Peak
+    has_run_out: bool = False
+    requested_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,3 +92,5 @@ class Diagnosis:
     explained_share: float | None = None
     processes: list[ProcessSummary] = field(default_factory=list)
     not_watched: list[str] = field(default_factory=list)
+    times: Times | None = None
+    memory: Memory | None = None

@@ -55,6 +55,14 @@ def saved_tensors(node: Any) -> Iterator[Any]:
                     yield None if one is None else one.data
 
 
+def saved_tensor(node: Any, name: str) -> Any:
+    """One of `saved_tensors`, by the name of the operator's argument."""
+    try:
+        return getattr(getattr(node, f"_raw_saved_{name}", None), "data", None)
+    except RuntimeError:
+        return None
+
+
 _use_count = _find("_C._storage_Use_Count")
 
 
@@ -69,7 +77,7 @@ def _operator_log_config() -> Any:
     needed = ("_enable_profiler_legacy", "_record_function_with_args_enter")
     if not all(hasattr(torch.autograd, name) for name in needed):
         return None
-    switches = (False,) * 5  # shapes, memory, stacks, flops, modules
+    switches = (True, False, False, False, False)  # shapes, memory, stacks, flops, modules
     try:
         state, experimental = profiler.ProfilerState.CPU, profiler._ExperimentalConfig()
         return profiler.ProfilerConfig(state, *switches, experimental)

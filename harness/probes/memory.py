@@ -25,7 +25,7 @@ class _Mallinfo2(ctypes.Structure):
 def _heap_reader() -> Callable[[], int] | None:
     """glibc's count of allocated bytes, if it exists and torch allocates through it."""
     try:
-        mallinfo2 = ctypes.CDLL(None).mallinfo2
+        mallinfo2 = ctypes.PyDLL(None).mallinfo2  # keeps the GIL, so no thread moves on meanwhile
     except (AttributeError, OSError, TypeError):
         return None
     mallinfo2.restype = _Mallinfo2

@@ -6,7 +6,9 @@ from dataclasses import asdict
 from typing import Any
 
 from pitfalls.diagnose.findings import LEAST_STEPS, Diagnosis, Finding
-from pitfalls.store.recording import Place
+from pitfalls.report import diagnosis_overview as overview
+from pitfalls.report.diagnosis_overview import printable
+from pitfalls.store.place import Place
 from pitfalls.units import format_quantity
 
 JSON_VERSION = 1
@@ -34,6 +36,9 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
         "time_per_step_s": finding.time_per_step_s,
         "count": finding.count,
         "fix": finding.fix,
+        "saves_time_per_step_s": finding.saves_s,
+        "saves_time_share": finding.saves_share,
+        "saves_peak_bytes": finding.saves_bytes,
     }
 
 
@@ -41,12 +46,18 @@ def as_json(diagnosis: Diagnosis) -> str:
     content = {"format_version": JSON_VERSION, **asdict(diagnosis)}
     content["findings"] = list(map(_finding_json, diagnosis.findings))
     content["notes"] = list(map(_finding_json, diagnosis.notes))
+    del content["times"], content["memory"]
+    content |= overview.as_json(diagnosis.times, diagnosis.memory)
     return json.dumps(content, indent=2) + "\n"
 
 
-def _printable(text: str) -> str:
-    """A key or a source line may hold a terminal's control codes."""
-    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
+def _saving(finding: Finding) -> str | None:
+    parts = []
+    if finding.saves_share:
+        parts.append(f"{finding.saves_share:.0%} of the time")
+    if finding.saves_bytes:
+        parts.append(f"{format_quantity(finding.saves_bytes, 'bytes')} of the peak")
+    return f"an estimated {' and '.join(parts)}" if parts else None
 
 
 def _entry(number: str, finding: Finding) -> str:
@@ -62,11 +73,12 @@ def _entry(number: str, finding: Finding) -> str:
         "made at": where(finding.made_at),
         "change": finding.place and f"{where(finding.place)}: {finding.place.code}",
         "fix": finding.fix,
+        "saves": _saving(finding),
         "see": finding.case and f"pitfalls show {finding.case}",
     }
     lines = [
         textwrap.fill(
-            _printable(text),
+            printable(text),
             100,
             initial_indent=f"   {name:<9}",
             subsequent_indent=" " * 12,
@@ -86,7 +98,8 @@ def _summary(diagnosis: Diagnosis) -> str:
         return f"{count} finding{'s' * (count != 1)} in {seen}."
     if diagnosis.verdict == "no_findings":
         return f"no findings in {seen}."
-    if diagnosis.probe_error or (diagnosis.not_watched and diagnosis.steps >= LEAST_STEPS):
+    was_missed = diagnosis.not_watched and diagnosis.steps >= LEAST_STEPS
+    if diagnosis.probe_error or was_missed or diagnosis.script == "killed":
         return f"could not tell. It saw {seen}."
     return (
         f"could not tell. It saw {seen}, and needs at least {LEAST_STEPS} of the training. "
@@ -118,12 +131,16 @@ def as_text(diagnosis: Diagnosis, *, all_notes: bool = False) -> str:
     if diagnosis.probe_error:
         head.append(
             "Part of the run was missed through a fault in pitfalls, not in your script: "
-            + _printable(diagnosis.probe_error)
+            + printable(diagnosis.probe_error)
         )
     parts = ["\n".join(filter(None, head))]
     parts += [_entry(f"{n}.", finding) for n, finding in enumerate(diagnosis.findings, 1)]
     if notes := [note for note in diagnosis.notes if all_notes or not note.is_free_here]:
-        parts += ["Notes: real, but cheap, bounded or by design.", *(_entry("-", x) for x in notes)]
+        parts += [
+            "Notes: real, but cheap, bounded, by design, or not shown to be avoidable.",
+            *(_entry("-", x) for x in notes),
+        ]
+    parts += overview.as_text(diagnosis.times, diagnosis.memory)
     if diagnosis.not_watched:
-        parts.append(_printable(f"Not watched: {'; '.join(diagnosis.not_watched)}."))
+        parts.append(printable(f"Not watched: {'; '.join(diagnosis.not_watched)}."))
     return "\n\n".join(parts)

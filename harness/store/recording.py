@@ -7,9 +7,12 @@ import json
 import os
 import time
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
-RECORDING_VERSION = 1
+from pitfalls.store.cost_records import CostRecord
+from pitfalls.store.place import Place
+
+RECORDING_VERSION = 2
 PROCESSES_FOLDER = "processes"
 STOP_SUFFIX = ".stopped"
 CUT_SUFFIX = ".cut.jsonl"
@@ -18,12 +21,6 @@ PYTHON_BLOCK_BYTES = 32
 
 LoopKind = Literal["training", "forward", "fetch"]
 Bound = Literal["capped", "replayed", "dataset"]
-
-
-class Place(NamedTuple):
-    file: str
-    line: int
-    code: str
 
 
 @dataclass(frozen=True)
@@ -251,8 +248,13 @@ Record = (
     | Unseen
     | Stopped
     | Fault
+    | CostRecord
 )
 _encode = json.JSONEncoder(separators=(",", ":"), default=vars).encode
+
+
+def _line(record: Record) -> bytes:
+    return f"{_encode([type(record).__name__, record])}\n".encode()
 
 
 class RecordingWriter:
@@ -264,7 +266,7 @@ class RecordingWriter:
         self.add(Header(RECORDING_VERSION, os.getpid()))
 
     def add(self, record: Record) -> None:
-        self._pending += f"{_encode([type(record).__name__, record])}\n".encode()
+        self._pending += _line(record)
 
     @property
     def has_pending(self) -> bool:
@@ -272,12 +274,18 @@ class RecordingWriter:
 
     def flush(self) -> None:
         """What an OSError leaves unwritten goes out with the next flush."""
-        if not self._pending:
-            return
-        descriptor = os.open(f"{self._stem}.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        if self._pending:
+            self._append(self._pending, os.O_CREAT)
+
+    def write_now(self, record: Record) -> None:
+        """For another thread. It fails unless a flush has begun the file with its header."""
+        self._append(bytearray(_line(record)), 0)
+
+    def _append(self, lines: bytearray, flags: int) -> None:
+        descriptor = os.open(f"{self._stem}.jsonl", os.O_WRONLY | os.O_APPEND | flags, 0o666)
         try:
-            while self._pending:
-                del self._pending[: os.write(descriptor, self._pending)]
+            while lines:
+                del lines[: os.write(descriptor, lines)]
         finally:
             os.close(descriptor)
 

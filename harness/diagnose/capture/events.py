@@ -39,11 +39,14 @@ class Nesting(threading.local):
 class Listener(Protocol):
     nesting: Nesting
 
+    def awaits_backward(self) -> bool: ...
+
     def notify(self, event: str, frame: FrameType, *details: Any) -> Any: ...
 
 
 def attach(listener: Listener, attachments: ExitStack) -> None:
     hide_from_compiler(type(listener).notify.__code__, with_callees=True)
+    hide_from_compiler(type(listener).awaits_backward.__code__, with_callees=True)
     nesting, notify = listener.nesting, listener.notify
 
     def attach_to(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:
@@ -63,7 +66,9 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
             if is_compiling():
                 return original(self, *args, **kwargs)
             depth = nesting.depth
-            loop = None if depth else notify("before_forward", sys._getframe(1), self, args)
+            begun = None
+            if not depth:
+                begun = notify("before_forward", sys._getframe(1), self, args, kwargs)
             try:
                 nesting.depth = depth + 1
                 if not picks:
@@ -74,11 +79,13 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
                     output = self._compiled_call_impl(*args, **kwargs)
             except BaseException as error:
                 hide_own_frame(error)
+                if not depth:
+                    notify("on_error", sys._getframe(1), error)
                 raise
             finally:
                 nesting.depth = depth
-            if loop is not None:
-                notify("after_forward", sys._getframe(1), loop, self)
+            if begun is not None:
+                notify("after_forward", sys._getframe(1), begun, self)
             return output
 
         return call
@@ -87,12 +94,19 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
         def backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(outputs, *args, **kwargs)
-            depth, started_s = nesting.depth, perf_counter()
+            depth = nesting.depth
+            if not depth and listener.awaits_backward():
+                # Given inputs, as by autograd.grad, it leaves gradients only on those.
+                fills_all = not args[3:] or not args[3]
+                notify("before_backward", sys._getframe(1), outputs, fills_all)
+            started_s = perf_counter()
             try:
                 nesting.depth = depth + 1
                 result = original(outputs, *args, **kwargs)
             except BaseException as error:
                 hide_own_frame(error)
+                if not depth:
+                    notify("on_error", sys._getframe(1), error)
                 raise
             finally:
                 nesting.depth = depth
@@ -128,7 +142,7 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
             except BaseException as error:
                 hide_own_frame(error)
                 raise
-            notify("after_fetch", sys._getframe())
+            notify("after_fetch", sys._getframe(), batch)
             return batch
 
         return fetch
@@ -150,6 +164,9 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
     # The one function behind Tensor.backward, autograd.backward and autograd.grad.
     attach_to(torch.autograd, "_engine_run_backward", run_backward)
     attach_to(torch.optim.Optimizer, "__init__", announcing("new_optimizer"))
+    attach_to(torch.nn.Module, "double", announcing("to_double"))
+    if hasattr(dataloader, "_BaseDataLoaderIter"):
+        attach_to(dataloader._BaseDataLoaderIter, "__init__", announcing("new_iterator"))
     attach_to(RemovableHandle, "__init__", announcing("new_hook"))
     attach_to(anomaly_mode.set_detect_anomaly, "__init__", announcing("set_anomaly"))
     attach_to(anomaly_mode.detect_anomaly, "__enter__", announcing("set_anomaly"))

@@ -6,6 +6,7 @@ stack. So only so many nodes are walked at a time, and only so many in a process
 
 import heapq
 from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,7 +16,10 @@ from pitfalls.diagnose.capture.sizes import is_tensor, size_of_item, tensor_fiel
 from pitfalls.probes.internals import can_read_saved_tensors, node_number, saved_tensors
 
 MOST_NODES_PER_WALK = 2_000
+MOST_NODES_OF_A_WHOLE = 10_000
 MOST_NODES_EVER = 25_000
+OLDER = 0
+"""Stands for a part of a graph that was made before the walked one."""
 NODE_BYTES = 700
 """About what a node costs without its saved tensors."""
 _QUICK_WALK_NODES = 100
@@ -29,6 +33,19 @@ def nodes_of(tensors: Iterable[Any]) -> list[Any]:
 
 def numbers_of(nodes: Iterable[Any]) -> frozenset[int]:
     return frozenset(number for number in map(node_number, nodes) if number is not None)
+
+
+@dataclass
+class Graph:
+    """By the nodes' numbers. `nodes` and `weights` are the script's, and must not be kept."""
+
+    roots: list[int]
+    names: dict[int, str] = field(default_factory=dict)
+    children: dict[int, list[int]] = field(default_factory=dict)
+    leaves: dict[int, list[int]] = field(default_factory=dict)
+    """The ids of the tensors that each node gives a gradient, or `OLDER`."""
+    nodes: dict[int, Any] = field(default_factory=dict)
+    weights: dict[int, Any] = field(default_factory=dict)
 
 
 class GraphWalker:
@@ -57,7 +74,13 @@ class GraphWalker:
             children = [child for child, _ in heapq.heappop(heap)[2].next_functions]
 
     def reaches(self, roots: list[Any], wanted: Container[int], floor: int) -> bool:
-        """Breadth first finds a running total at once. Oldest first runs down a recurrence."""
+        return bool(self.search(roots, wanted, floor))
+
+    def search(self, roots: list[Any], wanted: Container[int], floor: int) -> bool | None:
+        """None if the graph is too large to tell.
+
+        Breadth first finds a running total at once. Oldest first runs down a recurrence.
+        """
         orders: tuple[tuple[Callable[[int, int], int], int], ...] = (
             (lambda _, position: position, _QUICK_WALK_NODES),
             (lambda number, _: number, MOST_NODES_PER_WALK),
@@ -67,7 +90,34 @@ class GraphWalker:
                 return any(n in wanted for n, _ in self._walk(roots, floor, order, limit))
             except OverflowError:
                 continue
-        return False
+        return None
+
+    def whole(self, roots: list[Any], floor: int) -> Graph | None:
+        """The nodes from `floor` on. None if there are too many."""
+        numbered = {n: x for x in roots if (n := node_number(x)) is not None and n >= floor}
+        graph = Graph([n for n in numbered if n < _LEAF_NUMBER])
+        queue = [(n, numbered[n]) for n in graph.roots]
+        graph.nodes.update(queue)
+        for number, node in queue:
+            if len(queue) > min(MOST_NODES_OF_A_WHOLE, self._nodes_left - MOST_NODES_EVER // 2):
+                self._nodes_left -= len(queue)
+                return None
+            graph.names[number] = kind_of(node).name
+            graph.children[number], graph.leaves[number] = children, leaves = [], []
+            for child, _ in node.next_functions:
+                own = node_number(child)
+                if own is not None and floor <= own < _LEAF_NUMBER:
+                    children.append(own)
+                    if own not in graph.nodes:
+                        graph.nodes[own] = child
+                        queue.append((own, child))
+                elif kind_of(child).name == "AccumulateGrad":
+                    leaves.append(id(weight := child.variable))
+                    graph.weights[id(weight)] = weight
+                elif child is not None:
+                    leaves.append(OLDER)
+        self._nodes_left -= len(queue)
+        return graph
 
     def size_bytes(self, roots: list[Any], numbers: range, known: Container[int]) -> int | None:
         """What the nodes with these numbers keep, apart from the storages with a `known` id."""

@@ -1,6 +1,7 @@
 """Owns every attachment to a process, keeps the probes out of the script's view, and undoes all."""
 
 import gc
+import multiprocessing
 import os
 import sys
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.util import Finalize
 from types import FrameType
 from typing import Any
 
@@ -22,13 +24,16 @@ from pitfalls.diagnose.capture.errors import (
 from pitfalls.diagnose.capture.kinds import forget_kinds
 from pitfalls.diagnose.capture.kit import Kit
 from pitfalls.diagnose.capture.places import forget_main, stack
+from pitfalls.diagnose.capture.spots import forget_roles
 from pitfalls.diagnose.capture.watch import Watch
 from pitfalls.probes.internals import without_torch_function
 from pitfalls.probes.memory import LiveMemory
 from pitfalls.store.recording import Fault, RecordingWriter, Stopped
 
 _TRAINING_EVENTS = ("after_backward", "after_optimizer")
-_STEP_EVENTS = frozenset({"before_forward", "after_forward", "after_fetch", *_TRAINING_EVENTS})
+_STEP_EVENTS = frozenset(
+    {"before_forward", "after_forward", "before_backward", "after_fetch", *_TRAINING_EVENTS}
+)
 # After this many events in other threads with none in the watched one, the watch moves.
 _MOST_MISSED_EVENTS = 200
 
@@ -51,7 +56,7 @@ class Session:
         self._is_busy = self._has_paused_collector = False
         with ExitStack() as attachments:
             events.attach(self, attachments)
-            self._begin(writer)
+            self._begin(writer).kit.sampler.start()
             self._attachments = attachments.pop_all()
         os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
 
@@ -61,15 +66,27 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _begin(self, writer: RecordingWriter) -> None:
+    def _begin(self, writer: RecordingWriter) -> Watch:
         self._writer = writer
         self._thread: int | None = None
         self._thread_trains = self._has_stopped = False
         self._missed_events = 0
-        kit = Kit(writer.add, self.guard, self.nesting, self._memory, self._settings.start_folder)
+        kit = Kit(writer, self.guard, self.nesting, self._memory, self._settings.start_folder)
         self._watch = Watch(kit, self._settings.step_limit)
+        return self._watch
+
+    def awaits_backward(self) -> bool:
+        return self._watch is not None and bool(self._watch.kit.awaiting_backward)
+
+    def _record_last_figures(self) -> None:
+        if self._watch is not None and not self._has_stopped:
+            # Python keeps an uncaught error for the handlers that run at exit.
+            self.guard(self._watch.on_process_end, sys.exception() or vars(sys).get("last_value"))
+            with tolerating(OSError):
+                self._writer.flush()
 
     def close(self) -> None:
+        self._record_last_figures()
         if self._watch is not None and not self._has_stopped:
             for instrument in self._watch.instruments:
                 self.guard(instrument.on_script_end)
@@ -154,15 +171,18 @@ class Session:
             with watch.kit.schedule.steps, tolerating(OSError):
                 self._writer.flush()
         is_wanted = tracer.is_on or tracer.on_look or tracer.on_every_line
-        # Only a call that begins a step has a result, and only its return is announced.
-        if is_wanted and not (result is not None and tracer.rests_in_model()):
+        begins_step = result is not None and result.loop is not None
+        if is_wanted and not (begins_step and tracer.rests_in_model()):
             tracer.resume(frame)
         return result
 
     def _moves_here(self, watch: Watch, event: str, frame: FrameType) -> bool:
         if self._thread is None:
             forget_main()
+            forget_roles()
             watch.kit.vitals.on_first_step_begun()
+            if multiprocessing.parent_process():  # such a process runs no `atexit` handler
+                Finalize(None, self._record_last_figures, exitpriority=0)
         elif not _was_started_by_python(frame):
             return False  # autograd's own thread, in the middle of a backward
         elif self._thread in sys._current_frames():
@@ -173,11 +193,13 @@ class Session:
                     watch.note_unseen("thread")
                 return False
         self._thread, self._thread_trains = threading.get_ident(), False
+        watch.kit.sampler.follow_this_thread()
         return True
 
     def _note_stop(self, watch: Watch) -> None:
         if not self._has_stopped:
             self._has_stopped = True
+            watch.on_process_end(None)
             watch.close()
             self._writer.add(Stopped())
             with tolerating(OSError):

@@ -37,6 +37,7 @@ class Loop:
     nodes: deque[range] = field(default_factory=lambda: deque(maxlen=8))
     """The autograd nodes that its latest calls made."""
     misses: int = 0
+    has_optimizer: bool = False
     caller: _Caller | None = None
 
     def __contains__(self, node_number: object) -> bool:
@@ -90,7 +91,10 @@ class StepFinder:
                 self._on_drop(self.loops.pop(site))
         self._optimized_backwards |= self._lone_backwards
         self._lone_backwards.clear()
-        return self._training_event((id(optimizer), call.key), call)
+        loop = self._training_event((id(optimizer), call.key), call)
+        if loop is not None:
+            loop.has_optimizer = True
+        return loop
 
     def after_backward(self, call: Site, roots: Callable[[], list[Any]]) -> Loop | None:
         """`roots` gives the nodes that the backward started from."""

@@ -173,6 +173,10 @@ class Tracer:
             frame = frame.f_back
         settrace(_on_call)
 
+    def stop_if_unwanted(self) -> None:
+        if not (self.on_every_line or self.on_look):
+            self.guard(self.stop)
+
     def stop(self) -> None:
         global _active
         if _active is not self:

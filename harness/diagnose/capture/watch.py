@@ -13,13 +13,25 @@ from pitfalls.diagnose.capture.graphs import nodes_of
 from pitfalls.diagnose.capture.identity import identify
 from pitfalls.diagnose.capture.instruments.backwards import BackwardPasses
 from pitfalls.diagnose.capture.instruments.collections import CollectorCalls
+from pitfalls.diagnose.capture.instruments.compiler import Compiler
 from pitfalls.diagnose.capture.instruments.cycles import Cycles
+from pitfalls.diagnose.capture.instruments.figures import Figures
+from pitfalls.diagnose.capture.instruments.gradient_uses import GradientUses
+from pitfalls.diagnose.capture.instruments.gradient_values import GradientValues
+from pitfalls.diagnose.capture.instruments.graph_shapes import GraphShapes
 from pitfalls.diagnose.capture.instruments.holders import Holders
 from pitfalls.diagnose.capture.instruments.hooks import HookTables
+from pitfalls.diagnose.capture.instruments.idle_memory import IdleMemory
+from pitfalls.diagnose.capture.instruments.line_results import LineResults
+from pitfalls.diagnose.capture.instruments.loaders import Loaders
+from pitfalls.diagnose.capture.instruments.model_inputs import ModelInputs
 from pitfalls.diagnose.capture.instruments.operations import Operations
-from pitfalls.diagnose.capture.instruments.subnormals import SubnormalGradients
+from pitfalls.diagnose.capture.instruments.peak_memory import PeakMemory
+from pitfalls.diagnose.capture.instruments.replicas import Replicas
+from pitfalls.diagnose.capture.instruments.time_profile import TimeProfile
+from pitfalls.diagnose.capture.instruments.unused_graphs import UnusedGraphs
 from pitfalls.diagnose.capture.kinds import attributes_of, forget_kinds, is_module_with_weights
-from pitfalls.diagnose.capture.kit import Instrument, Kit
+from pitfalls.diagnose.capture.kit import Call, Instrument, Kit
 from pitfalls.diagnose.capture.sites import Site, site_of
 from pitfalls.diagnose.capture.steps import MOST_ACCUMULATED, Loop
 from pitfalls.probes.autograd_nodes import nodes_created
@@ -28,13 +40,16 @@ from pitfalls.store.recording import LoopFound, Step, Unseen
 
 # Operations is last, since it starts a sample of the step to come.
 INSTRUMENTS = (
-    *(BackwardPasses, SubnormalGradients, CollectorCalls),
-    *(Holders, HookTables, Cycles, Operations),
+    *(TimeProfile, PeakMemory, BackwardPasses, GradientValues, CollectorCalls, Figures),
+    *(Holders, IdleMemory, HookTables, Cycles, Loaders, Replicas, Compiler, ModelInputs),
+    *(UnusedGraphs, GraphShapes, GradientUses, LineResults, Operations),
 )
 _ALWAYS_RECORDED_STEPS = 16
 _LONGEST_GAP_SHARE = 0.05
 _UNTHINNED_STEPS = 10_000
 _MOST_SHAPES = 4096
+_FIRST_CALLS = 4
+_MOST_CALLERS = 48
 
 
 def _site_of_step(frame: FrameType) -> Site | None:
@@ -50,15 +65,21 @@ class Watch:
         self._step_limit = step_limit
         self._exits = ExitStack()
         self._exits.callback(kit.tracer.stop)
+        self._exits.callback(kit.sampler.stop)
         self.instruments = [self._exits.enter_context(kind(kit)) for kind in INSTRUMENTS]
         self._on_backward = self._listening_to("after_backward")
         self._on_optimizer = self._listening_to("after_optimizer")
+        self._on_steps = self._listening_to("on_step")
+        self._before_steps = self._listening_to("before_step_ends")
+        self._before_calls = self._listening_to("before_call")
+        self._after_calls = self._listening_to("after_call")
+        self._calls: dict[tuple[object, int], int] = {}
         self._recorded: dict[Loop, int] = {}
         self._unseen: set[str] = set()
         self._input_shapes: set[int] = set()
         self._live_source: str | None = None
         self._step_started_s = 0.0
-        self._looks = self._nodes_before = 0
+        self._looks = 0
 
     def _listening_to(self, event: str) -> list[Instrument]:
         return [x for x in self.instruments if event in vars(type(x))]
@@ -70,12 +91,20 @@ class Watch:
                 self.kit.record(Step(loop.number, loop.steps))
                 self._recorded[loop] = loop.steps
 
+    def on_process_end(self, error: BaseException | None) -> None:
+        for instrument in self.instruments:
+            if error is not None:
+                instrument.on_error(None, error)
+            instrument.on_process_end()
+
     def note_unseen(self, what: Any) -> None:
         if what not in self._unseen:
             self._unseen.add(what)
             self.kit.record(Unseen(what))
 
-    def before_forward(self, frame: FrameType, module: torch.nn.Module, inputs: Any) -> Loop | None:
+    def before_forward(
+        self, frame: FrameType, module: torch.nn.Module, inputs: Any, named_inputs: Any
+    ) -> Call | None:
         # Losses and transforms have no weights, and may be called for each sample.
         if not is_module_with_weights(module) or not (site := _site_of_step(frame)):
             return None
@@ -86,17 +115,37 @@ class Watch:
         loop = self.kit.finder.before_forward(frame, site, module)
         # The step that this call begins would be one too many.
         self._on_step(loop, frame, self._step_limit + 1)
-        if loop is not None:
-            self._nodes_before = nodes_created() or 0
-        return loop
+        self.kit.ledger.is_in_pass = True
+        caller = site.key, id(module)
+        number = self._calls.get(caller, 0)
+        if number >= _FIRST_CALLS or (not number and len(self._calls) >= _MOST_CALLERS):
+            return loop and Call(site, loop, None, nodes_created() or 0)
+        self._calls[caller] = number + 1
+        call = Call(site, loop, number, nodes_created() or 0)
+        self.kit.models.add_module(module)
+        for instrument in self._before_calls:
+            instrument.before_call(frame, call, module, [*inputs, *named_inputs.values()])
+        return call
 
-    def after_forward(self, frame: FrameType, loop: Loop, module: torch.nn.Module) -> None:
-        nodes = range(self._nodes_before, nodes_created() or 0)
-        self.kit.finder.after_forward(loop, nodes, attributes_of(module).get("training") is True)
+    def after_forward(self, frame: FrameType, call: Call, module: torch.nn.Module) -> None:
+        if call.loop is not None:
+            nodes = range(call.first_node, nodes_created() or 0)
+            is_training = attributes_of(module).get("training") is True
+            self.kit.finder.after_forward(call.loop, nodes, is_training)
+        for instrument in () if call.number is None else self._after_calls:
+            instrument.after_call(frame, call, module)
+
+    def before_backward(self, frame: FrameType, outputs: Any, fills_all: bool) -> None:
+        if _site_of_step(frame):
+            step = self.kit.logged_step
+            graph = step and self.kit.walker.whole(nodes_of(outputs), step.first_nodes[0])
+            for instrument in self._listening_to("before_backward"):
+                instrument.before_backward(frame, graph, fills_all)
 
     def after_backward(self, frame: FrameType, outputs: Any, time_s: float) -> None:
         if not (site := _site_of_step(frame)):
             return
+        self.kit.ledger.is_in_pass = False
         for instrument in self._on_backward:
             instrument.after_backward(site, outputs, time_s)
         finder = self.kit.finder
@@ -110,13 +159,18 @@ class Watch:
             instrument.after_optimizer(optimizer)
         self._on_step(self.kit.finder.after_optimizer(site, optimizer), frame, self._step_limit)
 
-    def after_fetch(self, frame: FrameType) -> None:
+    def after_fetch(self, frame: FrameType, batch: Any) -> None:
+        for instrument in self.instruments if self.kit.steps == 0 else ():
+            instrument.after_fetch(batch)
         self._on_step(self.kit.finder.after_fetch(), frame, None)
 
     def new_fetcher(self, frame: FrameType, fetcher: Any) -> None:
         self.kit.fetchers.add(fetcher)
+        if get_worker_info() is not None:
+            self.kit.sampler.follow_this_thread()
 
-    def new_optimizer(self, frame: FrameType, _: object) -> None:
+    def new_optimizer(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
+        self.kit.models.add_optimizer(arguments[0])
         self.kit.finder.has_optimizer = True
 
     def _on_step(self, loop: Loop | None, frame: FrameType, limit: int | None) -> None:
@@ -145,7 +199,7 @@ class Watch:
 
     def _record_step(self, loop: Loop, frame: FrameType, time_s: float | None) -> None:
         kit = self.kit
-        for instrument in self.instruments:
+        for instrument in self._before_steps:
             instrument.before_step_ends(loop)
         with kit.schedule.steps:
             step = kit.vitals.read(loop.number, loop.steps, time_s, len(self._input_shapes))
@@ -159,7 +213,7 @@ class Watch:
             if "torch._dynamo.utils" in sys.modules and graphs_compiled():
                 self.note_unseen("compiled")
         kit.tracer.most_events = kit.schedule.most_trace_events()
-        for instrument in self.instruments:
+        for instrument in self._on_steps:
             instrument.on_step(loop, frame)
         self._is_watched_closely = any(x.needs_next_step for x in self.instruments)
         if kit.tracer.on_look and kit.tracer.is_displaced:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pitfalls.analysis.series import Series
 from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.rules.costs import Costs, seconds
 from pitfalls.diagnose.rules.piles import (
     Climb,
     Key,
@@ -39,11 +40,20 @@ def until(climb: Climb) -> str:
 
 
 class Evidence:
-    def __init__(self, recording: Recording, was_cut_short: bool = False) -> None:
+    def __init__(
+        self, recording: Recording, was_cut_short: bool = False, was_killed: bool = False
+    ) -> None:
         """`was_cut_short`: the script failed or was killed."""
         self.recording = recording
-        self.was_cut_short = was_cut_short
+        self.was_cut_short, self.was_killed = was_cut_short, was_killed
+        self.workers: list[Evidence] = []
+        """Those of its loaders."""
+        self.peers: list[Evidence] = []
+        """The script's other processes, but for workers."""
         self.timeline = timeline = Timeline(recording)
+        self.costs = Costs(recording, timeline)
+        self.found: list[Finding] = []
+        """By the rules that came before."""
         self.tracks = tracks_of(timeline)
         piles = piles_of(self.tracks)
         self.climbs = [
@@ -67,6 +77,15 @@ class Evidence:
         self.uses = {(x.scope, x.path): x.when for x in recording.of(Use)}
         for climb in (*self.climbs, *self.swells):
             self.explain(climb, self.kept_per_step(climb))
+
+    @property
+    def workers_idle_share(self) -> float:
+        """Of their time within the data set."""
+        spent = [x for one in self.workers for x in one.costs.spent if x.activity != "worker_wait"]
+        return sum(x.idle_s for x in spent) / (seconds(spent) or 1.0)
+
+    def has_found(self, *kinds: str) -> bool:
+        return any(x.kind in kinds and not x.is_note for x in self.found)
 
     def explain(self, climb: Climb, bytes_per_step: float) -> None:
         if climb.is_bounded:  # spread over the whole loop, so that it covers no later growth

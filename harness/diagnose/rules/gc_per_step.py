@@ -31,4 +31,6 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             count=total.calls / loop.steps,
             is_note=total.calls < COSTLY_CALLS_PER_STEP * loop.steps or spent_s < COSTLY_S,
             share=min(1.0, loop.share_of_step(spent_s)),
+            saves_s=spent_s,
+            saves_share=evidence.costs.share(total.time_s) or None,
         )

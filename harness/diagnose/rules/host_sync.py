@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.recording import Operation, Place, Sample
+from pitfalls.store.place import Place
+from pitfalls.store.recording import Operation, Sample
 from pitfalls.units import format_quantity
 
 COSTLY_SHARE = 0.05

@@ -3,6 +3,7 @@
 import signal
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from pitfalls.diagnose.findings import (
@@ -14,29 +15,63 @@ from pitfalls.diagnose.findings import (
 )
 from pitfalls.diagnose.rules import (
     anomaly_mode,
+    compilation,
+    copy_on_read,
+    costly_line,
+    dead_gradients,
+    dense_gradient,
+    duplicated_data,
     gc_per_step,
     growing_container,
     hook_pileup,
     host_sync,
     huge_graph,
+    idle_memory,
+    large_temporary,
+    late_release,
+    loader_wait,
+    memory_spike,
+    needless_collective,
+    needless_copy,
     open_descriptors,
+    open_figures,
+    out_of_memory,
+    overview,
+    per_element_work,
+    per_sample_work,
     pinned_storage,
     quadratic_copy,
     ranking,
     reference_cycle,
+    repeated_work,
     retained_graph,
+    slow_conversion,
     subnormals,
     unexplained_growth,
+    unused_gradients,
+    unused_graph,
+    wasted_work,
+    wide_type,
+    worker_restarts,
 )
+from pitfalls.diagnose.rules.costs import seconds
 from pitfalls.diagnose.rules.evidence import COSTLY_BYTES_PER_STEP, Evidence, share_of
 from pitfalls.store.diagnosis_folder import Launch, Recording
 from pitfalls.store.recording import Fault, Identity, Stopped, Unseen
 
-# A rule sees the growth that those before it have explained.
+# A rule sees what those before it have found and explained, so the general ones come last.
 RULES = (
     *(retained_graph, pinned_storage, growing_container, quadratic_copy, reference_cycle),
-    *(open_descriptors, hook_pileup, huge_graph, subnormals, anomaly_mode, gc_per_step, host_sync),
+    *(open_descriptors, open_figures, hook_pileup, copy_on_read, subnormals, dead_gradients),
+    *(anomaly_mode, gc_per_step, host_sync, compilation, duplicated_data, needless_collective),
+    *(unused_graph, unused_gradients, late_release, idle_memory, wide_type),
+    *(needless_copy, large_temporary, wasted_work, dense_gradient, huge_graph),
+    *(repeated_work, per_sample_work, per_element_work, slow_conversion),
+    *(worker_restarts, loader_wait, unexplained_growth, memory_spike, costly_line, out_of_memory),
 )
+# These need no steps.
+_OF_ANY_PROCESS = (compilation, costly_line, out_of_memory)
+_WAITED_FOR_SHARE = 0.25
 _WORKER = "DataLoader worker"
 _UNSEEN = {
     "thread": "a second thread that trained",
@@ -46,8 +81,21 @@ _UNSEEN = {
 
 
 def findings_in(evidence: Evidence) -> list[Finding]:
-    found = [finding for rule in RULES for finding in rule.findings(evidence)]
-    return [*found, *unexplained_growth.findings(evidence, found)]
+    for rule in RULES if evidence.timeline.steps else _OF_ANY_PROCESS:
+        evidence.found += list(rule.findings(evidence))
+    return evidence.found
+
+
+def _in_worker(found: list[Finding], parent: Evidence) -> list[Finding]:
+    """A worker's time counts only as far as the loop waits for it."""
+    waiting = parent.costs.where(lambda x: x.activity == "worker_wait")
+    share = parent.costs.share(seconds(waiting))
+    for finding in (x for x in found if x.saves_share or x.kind == "costly_line"):
+        finding.is_note |= share < _WAITED_FOR_SHARE
+        finding.share = min(finding.share, share)
+        finding.saves_share = finding.saves_share and min(finding.saves_share, share)
+        finding.saves_s = finding.saves_share and finding.saves_share * parent.costs.step_s
+    return found
 
 
 def _name(recording: Recording, launch: Launch, by_pid: dict[int, Recording]) -> str:
@@ -89,18 +137,63 @@ class _Process:
     findings: list[Finding]
 
 
+def _related_evidence(
+    launch: Launch, recordings: list[Recording], ending: Ending, errors: list[str]
+) -> list[tuple[Evidence, Evidence | None]]:
+    """Each process's, and for a loader's worker its parent's."""
+    every = []
+    for recording in recordings:
+        # A launcher turns its child's kill into an error of its own.
+        was_killed = launch.exit_code == -signal.SIGKILL or ending == "failed"
+        with _noting_failure(errors):
+            every.append(Evidence(recording, ending in ("failed", "killed"), was_killed))
+    by_pid = {x.recording.pid: x for x in every}
+    related: list[tuple[Evidence, Evidence | None]] = []
+    for evidence in every:
+        identity = evidence.recording.last(Identity)
+        parent = (
+            by_pid.get(identity.parent_pid) if identity and identity.worker is not None else None
+        )
+        related.append((evidence, parent))
+        if parent:
+            parent.workers.append(evidence)
+            sizes = (x.batch_size or 1 for x in parent.costs.loaders)
+            evidence.costs.worker_batch_size = max(sizes, default=1)
+    for evidence, parent in related:
+        if parent is None:
+            evidence.peers = [x for x, own in related if own is None and x is not evidence]
+    return related
+
+
+@contextmanager
+def _noting_failure(errors: list[str]) -> Iterator[None]:
+    """A rule that fails costs one process's findings."""
+    try:
+        yield
+    except Exception as error:
+        errors.append(f"a rule failed with {type(error).__name__}: {error}")
+
+
 def _judge_each(
     launch: Launch, recordings: list[Recording], ending: Ending, errors: list[str]
 ) -> Iterator[_Process]:
-    """Only the processes that took steps. A rule that fails costs one process's findings."""
     by_pid = {recording.pid: recording for recording in recordings}
-    for recording in recordings:
-        try:
-            evidence = Evidence(recording, was_cut_short=ending in ("failed", "killed"))
-            if evidence.timeline.steps:
-                yield _Process(_name(recording, launch, by_pid), evidence, findings_in(evidence))
-        except Exception as error:
-            errors.append(f"a rule failed with {type(error).__name__}: {error}")
+    for evidence, parent in _related_evidence(launch, recordings, ending, errors):
+        with _noting_failure(errors):
+            found = findings_in(evidence)
+            if not evidence.timeline.steps and evidence.peers:  # it only waits for its children
+                found = [x for x in found if x.kind != "costly_line"]
+            found = _in_worker(found, parent) if parent else found
+            yield _Process(_name(evidence.recording, launch, by_pid), evidence, found)
+
+
+def _timed_process(processes: list[_Process]) -> Evidence | None:
+    """The one that trained longest, or else the one with the most steps."""
+    return max(
+        (x.evidence for x in processes if not x.name.startswith(_WORKER)),
+        key=lambda x: (bool(x.timeline.of_kind("training")), x.timeline.steps),
+        default=None,
+    )
 
 
 def _missed_processes(launch: Launch, recordings: list[Recording]) -> list[str]:
@@ -128,7 +221,9 @@ def judge(launch: Launch, recordings: list[Recording]) -> Diagnosis:
     ending = _ending(launch, recordings)
     errors = [fault.message for recording in recordings for fault in recording.of(Fault)]
     errors += ["the recording could not be written in full" for x in recordings if x.is_cut]
-    processes = list(_judge_each(launch, recordings, ending, errors))
+    every = list(_judge_each(launch, recordings, ending, errors))
+    processes = [x for x in every if x.evidence.timeline.steps or x.findings]
+    timed = _timed_process(every)
     peak_bytes = max((x.evidence.timeline.live_bytes.max(initial=1) for x in processes), default=1)
     is_alone = all(process.evidence.recording.pid == launch.pid for process in processes)
 
@@ -146,6 +241,9 @@ def judge(launch: Launch, recordings: list[Recording]) -> Diagnosis:
             explained_bytes += min(grown_bytes, held_bytes)
     found = ranking.merged_across_processes(found, peak_bytes)
     findings = [finding for finding in found if not finding.is_note]
+    for finding in findings:
+        if finding.kind != "quadratic_copy":  # whose pieces are still needed
+            finding.saves_bytes = finding.saves_bytes or finding.total_bytes or None
 
     steps, missed = _telling_steps(processes), _missed_processes(launch, recordings)
     unseen = {record.what for recording in recordings for record in recording.of(Unseen)}
@@ -163,4 +261,6 @@ def judge(launch: Launch, recordings: list[Recording]) -> Diagnosis:
         explained_share=share_of(explained_bytes, growth_bytes) if has_grown else None,
         processes=[ProcessSummary(*pair) for pair in sorted(steps_by_name.items())],
         not_watched=missed + [text for what, text in _UNSEEN.items() if what in unseen],
+        times=timed and overview.times_of(timed, timed.workers),
+        memory=overview.memory_of([x.evidence for x in every]),
     )

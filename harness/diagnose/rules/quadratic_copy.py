@@ -7,7 +7,8 @@ from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence, size, until
 from pitfalls.diagnose.rules.piles import Climb
 from pitfalls.diagnose.rules.timeline import LoopSteps
-from pitfalls.store.recording import Operation, Place, Sample
+from pitfalls.store.place import Place
+from pitfalls.store.recording import Operation, Sample
 
 COSTLY_BYTES = 64 * 1024
 # What grows by design must be this large, and its copy must take this share of a step.

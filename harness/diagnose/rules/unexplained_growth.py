@@ -1,13 +1,16 @@
 """Growth in memory or time that the other rules leave over."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from pitfalls.analysis.series import block_quantiles, steady_rate
 from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.rules.costs import Costs
 from pitfalls.diagnose.rules.evidence import COSTLY_BYTES_PER_STEP, Evidence, share_of, size
 from pitfalls.diagnose.rules.timeline import LoopSteps
+from pitfalls.store.place import Place
 from pitfalls.store.recording import Backwards, Identity
 from pitfalls.units import format_quantity
 
@@ -44,6 +47,9 @@ def _memory(evidence: Evidence, loop: LoopSteps) -> Finding | None:
         growth_share=share_of(left_bytes, growth_bytes),
         total_bytes=left_bytes * loop.steps,
     )
+    peak = evidence.costs.peak
+    if peak and peak.by_line and 0.5 <= peak.by_line[0][1] / finding.total_bytes <= 1.5:
+        finding.place = peak.by_line[0][0]  # where about that much was allocated and not freed
     identity = evidence.recording.last(Identity)
     if left_bytes < DOUBTFUL_BYTES_PER_STEP:
         if evidence.shapes_vary(loop):
@@ -55,6 +61,17 @@ def _memory(evidence: Evidence, loop: LoopSteps) -> Finding | None:
             finding.is_note = True
             finding.fix = "Only the resident size could be read, and that grows by itself too."
     return finding
+
+
+def _slowing_line(costs: Costs, loop: LoopSteps) -> Place | None:
+    """The one whose time per step rose the most, from the earlier stretches to the last two."""
+    stretches = [x for x in costs.stretches if x.loop == loop.number and x.steps]
+    rises_s: defaultdict[Place, float] = defaultdict(float)
+    for part, sign in ((stretches[:-2], -1), (stretches[-2:], 1)):
+        steps = sum(x.steps for x in part)
+        for spent in (x for stretch in part for x in stretch.spent if x.stack):
+            rises_s[spent.stack[0]] += sign * spent.time_s / steps
+    return max(rises_s, key=rises_s.__getitem__, default=None)
 
 
 def _time(evidence: Evidence, loop: LoopSteps) -> Finding | None:
@@ -84,18 +101,19 @@ def _time(evidence: Evidence, loop: LoopSteps) -> Finding | None:
         "Nothing, if the inputs or episodes get longer, or each step reads a growing cache."
         if is_natural
         else "Look for work that is redone over the whole history at each step.",
+        _slowing_line(evidence.costs, loop),
         time_per_step_s=last_s - first_s,
         is_note=is_natural,
         share=1 - first_s / last_s,
     )
 
 
-def findings(evidence: Evidence, others: list[Finding]) -> Iterator[Finding]:
+def findings(evidence: Evidence) -> Iterator[Finding]:
     loops = evidence.timeline.longest_first()
     memory = (_memory(evidence, x) for x in loops if len(x.records) >= _LEAST_STEPS)
     if worst := max(filter(None, memory), key=lambda x: x.total_bytes, default=None):
         yield worst
-    if not any(other.slows_over_time and not other.is_note for other in others):
+    if not any(other.slows_over_time and not other.is_note for other in evidence.found):
         timed = (x for x in loops if x.kind != "fetch" and len(x.times_s) >= 2 * _LEAST_STEPS)
         if slower := next(filter(None, (_time(evidence, x) for x in timed)), None):
             yield slower

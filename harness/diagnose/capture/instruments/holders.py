@@ -90,7 +90,8 @@ class Holders(Instrument):
         scopes = (loaders, scopes_on(None)) if loop.kind == "fetch" else (scopes_on(frame), loaders)
         inventory = take_census(chain(*scopes), self._pace.most_objects)
         kit.hook_paths = inventory.hook_paths
-        kit.on_parameters(inventory.parameters)
+        for listener in kit.on_census:
+            listener(loop, frame, inventory)
         kit.on_accelerator = any(
             not (tensor_field(x, "is_cpu") or tensor_field(x, "is_meta"))
             for x in inventory.parameters[:8]

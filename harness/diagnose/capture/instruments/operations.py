@@ -1,13 +1,14 @@
-"""Samples a few whole steps for reads of a tensor's value, and for joins of many tensors.
+"""Samples a few whole steps for their operators, their reads of a value, and their joins.
 
 Rebinding `Tensor.item` or `torch.cat` would be simpler, and breaks scripts. So torch's profiler
 sees the operators, a profile function the calls that reach none, and the tracer gives the lines.
 """
 
+import os
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from sys import getprofile, setprofile
 from threading import get_ident, main_thread
 from time import perf_counter
@@ -17,18 +18,20 @@ from typing import Any, Literal
 import torch
 
 from pitfalls.diagnose.capture.kit import Instrument, Kit
+from pitfalls.diagnose.capture.operator_log import MARK, LoggedStep, operators_in, work_by_line
 from pitfalls.diagnose.capture.patches import Undo, patch
 from pitfalls.diagnose.capture.places import Line, is_user_file, user_line
 from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.diagnose.capture.tracer import DEPTH_CHECK_EVERY, hiding, is_deep
+from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.probes.internals import OperatorLog, hide_from_compiler
 from pitfalls.store.recording import Operation, Sample
 
 _Kind = Literal["read", "masked", "join"]
 _Key = tuple[_Kind, Line, bool]
 
-_FIRST_SAMPLED_STEP = 3
+_FIRST_SAMPLED_STEP = 2
 _MOST_SURE_SAMPLES = 6
 _MOST_LOGS = 3
 _MOST_LOGS_ON_CPU = 2
@@ -37,36 +40,18 @@ _MOST_EVENTS = 30_000
 _EVENT_S = 1e-6
 _MOST_MARKS = 4_000
 _MOST_SIZED_JOINS = 3
-_MARK = "pitfalls line "
 _JOINS = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hstack"})
 _COPIES = frozenset({"tolist", "cpu", "to"})
 _WATCHED_CALLS = _JOINS | _COPIES
 # `.to` does not show where to. A cast only queues a kernel, which takes far less than this.
 _BLOCKING_COPY_S = 200e-6
-_READS = frozenset({"aten::item", "aten::is_nonzero", "aten::equal", "aten::allclose"})
-_SHAPE_FROM_DATA = frozenset({"aten::nonzero", "aten::masked_select"})
-# These read tensors that stay on the host in any run, such as Adam's step.
-_NOT_THE_USERS = ("aten::", "Optimizer.", "enumerate(DataLoader)", "autograd::")
-
-
-def reads_in(events: Iterable[Any]) -> Iterator[tuple[_Kind, int, float]]:
-    """The kind, the last mark and the seconds of each outermost operator that waits for data."""
-    mark, outer, outer_handle = -1, None, None
-    kind: _Kind | None = None
-    for event in events:
-        name = event.name()  # empty at an operator's end
-        if name.startswith(_MARK):
-            mark = int(name.removeprefix(_MARK))
-        elif outer is None:
-            if name.startswith(_NOT_THE_USERS):
-                outer, outer_handle = event, event.handle()
-                kind = "read" if name in _READS else "masked" if name in _SHAPE_FROM_DATA else None
-        elif name in _SHAPE_FROM_DATA and outer.name().startswith("aten::"):
-            kind = "masked"
-        elif not name and event.handle() == outer_handle:
-            if kind and mark >= 0:
-                yield kind, mark, outer.cpu_elapsed_us(event) / 1e6
-            outer = None
+_MOST_READ_EVENTS = 120_000
+# A log grows until its step ends, so steps known to run very many operators get none.
+_MOST_LOGGED_NODES = 20_000
+_LONGEST_ITERATING_S = 0.05
+_MANY_NODES = 500
+_LARGE_PASS_BYTES = 12 * 2**20
+_MOST_SURE_LOGS = 6
 
 
 @dataclass
@@ -84,18 +69,21 @@ class _Sampling:
         self.events_left = _MOST_EVENTS
         self.totals: defaultdict[_Key, _Total] = defaultdict(_Total)
         self._kit = kit
-        self._lines: list[Line | None] = []
+        self._step = LoggedStep(loop.number)
         self._call: tuple[str, _Key, float, int | None] | None = None
         self._function = self._on_profile
         self._unhide: Undo = lambda: None
         # In any other thread, a log that is still on when the thread ends prints a warning.
         self._log = OperatorLog() if logs and self.thread == main_thread().ident else None
 
-    def start(self) -> None:
+    def start(self, line: Line | None) -> None:
         """Apart from `__init__`, so that `stop` can be reached even if a signal raises here."""
         self._unhide = patch(sys, "getprofile", hiding(self._function))
         if self._log and self._kit.tracer.is_available and self._log.start():
             self.has_reads = True
+            self._on_line(line)
+            self._kit.logged_step = self._step
+            self._kit.awaiting_backward.add(self)
             self._kit.tracer.on_every_line.add(self._on_line)
         setprofile(self._function)
 
@@ -105,19 +93,32 @@ class _Sampling:
         self._kit.tracer.on_every_line.discard(self._on_line)
         if getprofile() is self._function:
             setprofile(None)
+        self._kit.awaiting_backward.discard(self)
+        self._kit.logged_step = None
         if self._log and get_ident() == self.thread:
             with self._kit.schedule.samples:
-                for kind, mark, time_s in reads_in(self._log.stop()):
-                    if line := self._lines[mark]:
-                        self.totals[kind, line, False].calls += 1
-                        self.totals[kind, line, False].time_s += time_s
+                self._read(self._log.stop())
+
+    def _read(self, events: list[Any]) -> None:
+        if not events or self._kit.sampler.pid != os.getpid():
+            return
+        operators = list(operators_in(islice(events, _MOST_READ_EVENTS)))
+        for operator in operators:
+            line = self._step.lines[operator.mark]
+            if operator.wait and line and not operator.is_in_loader:
+                self.totals[operator.wait, line, False].calls += 1
+                self.totals[operator.wait, line, False].time_s += operator.time_s
+        self._kit.record(work_by_line(self._step, operators, self._kit.place))
 
     def _on_line(self, line: Line | None) -> None:
-        if self._log and len(self._lines) < _MOST_MARKS:
-            self._lines.append(line)
-            self._log.mark(f"{_MARK}{len(self._lines) - 1}")
-        else:
-            self.events_left = 0
+        step = self._step
+        if self._log and len(step.lines) < _MOST_MARKS:
+            step.lines.append(line)
+            step.first_nodes.append(nodes_created() or 0)
+            self._log.mark(f"{MARK}{len(step.lines) - 1}")
+        elif self.events_left > 0:  # a loop of bare operators calls no profile function
+            self._kit.guard(self.stop)
+            self._kit.tracer.stop_if_unwanted()
 
     def _on_profile(self, frame: FrameType, event: str, function: Any) -> None:
         self.events_left -= 1
@@ -173,6 +174,7 @@ class Operations(Instrument):
         self._samples: Counter[Loop] = Counter()
         self._logs: Counter[Loop] = Counter()
         self._next_step: dict[Loop, int] = {}
+        self._next_check: dict[Loop, int] = {}
         self._joined_bytes: dict[Loop, dict[_Key, int]] = {}
         self._growing: set[Loop] = set()
         """The loops with a join that may be getting larger."""
@@ -214,8 +216,11 @@ class Operations(Instrument):
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         kit, taken = self.kit, self._samples[loop]
+        if loop.steps < _FIRST_SAMPLED_STEP or loop.kind == "fetch":
+            return
+        is_promising = self._is_promising(loop)
         is_due = loop.steps >= self._next_step.get(loop, _FIRST_SAMPLED_STEP)
-        if not is_due or loop.kind == "fetch" or getprofile() is not None or is_deep():
+        if not (is_due or is_promising) or getprofile() is not None or is_deep():
             return
         has_room = self._samples.total() < _MOST_SURE_SAMPLES
         # Reads cost time only on an accelerator, so only there is their log a must.
@@ -224,10 +229,35 @@ class Operations(Instrument):
         is_affordable = kit.schedule.allows(kit.schedule.samples, cost_s=log_s)
         most_logs = _MOST_LOGS if on_accelerator else _MOST_LOGS_ON_CPU
         logs = self._logs[loop] < most_logs and (is_affordable or (on_accelerator and has_room))
-        if logs or (has_room and not taken) or loop in self._growing:
+        logs = (logs or is_promising) and self._fits_a_log(loop)
+        if logs or (is_due and ((has_room and not taken) or loop in self._growing)):
             self._logs[loop] += logs
             self._samples[loop] += 1
             self._next_step[loop] = loop.steps * 3 // 2 + 1
             self._sampling = _Sampling(kit, loop, logs and not self._script_profiles)
             self.needs_next_step = True
-            self._sampling.start()
+            self._sampling.start(user_line(frame))
+
+    def _is_promising(self, loop: Loop) -> bool:
+        """Whether a first log could show a fault. Then it is taken whatever it costs."""
+        kit = self.kit
+        if self._logs[loop] or self._logs.total() >= _MOST_SURE_LOGS:
+            return False
+        wanted, kit.wants_log = kit.wants_log, False
+        if loop.steps < self._next_check.get(loop, 0):
+            return wanted
+        self._next_check[loop] = loop.steps * 3 // 2
+        known, top_bytes = kit.ledger.known, kit.ledger.peak.size_bytes if kit.ledger.peak else 0
+        resting_bytes = known.parameter_bytes + known.state_bytes + known.other_bytes
+        if wanted or top_bytes - resting_bytes >= _LARGE_PASS_BYTES:
+            return True
+        if loop.kind == "training":
+            if kit.nodes_per_backward >= _MANY_NODES or kit.models.may_waste_gradients():
+                return True
+        return bool(kit.costly_lines(loop))
+
+    def _fits_a_log(self, loop: Loop) -> bool:
+        tallies = self.kit.profiles.get(loop.number, {})
+        iterating_s = sum(x.time_s for spot, x in tallies.items() if spot.activity == "iterate")
+        has_many_nodes = self.kit.nodes_per_backward > _MOST_LOGGED_NODES
+        return not has_many_nodes and iterating_s <= _LONGEST_ITERATING_S * loop.steps

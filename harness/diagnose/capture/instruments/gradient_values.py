@@ -1,4 +1,4 @@
-"""Looks for subnormal floats among the CPU's gradients.
+"""Looks for subnormal floats among the CPU's gradients, and for gradients that are all zero.
 
 It reads their memory directly, so that no operator shows in a script's own profiler or mode.
 """
@@ -11,14 +11,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from pitfalls.diagnose.capture.kinds import attributes_of
+from pitfalls.diagnose.capture.census import Inventory
 from pitfalls.diagnose.capture.kit import Instrument, Kit
+from pitfalls.diagnose.capture.models import parameters_of
 from pitfalls.diagnose.capture.origins import Origins
 from pitfalls.diagnose.capture.places import Line
 from pitfalls.diagnose.capture.sites import Site
 from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
 from pitfalls.diagnose.capture.steps import Loop
+from pitfalls.diagnose.capture.values import values_of
 from pitfalls.probes.subnormal_share import LAYOUTS, subnormals_in
+from pitfalls.store.cost_records import ZeroGradients
 from pitfalls.store.recording import Subnormals
 
 _SHARE_WORTH_A_COUNT = 0.005
@@ -26,6 +29,9 @@ _SURE_LOOKS = 32
 _LARGEST_SAMPLED = 3
 _SAMPLED_VALUES = 509
 _MOST_TRACED_STEPS = 4
+# The last bias can live on behind a dead layer.
+_VANISHED_SHARE = 0.75
+_LEAST_LOSS = 1e-3
 
 
 def _bits_of(gradient: Any) -> Any:
@@ -46,7 +52,8 @@ def _bits_of(gradient: Any) -> Any:
     return np.frombuffer(memory, f"i{gradient.itemsize}")
 
 
-def _share(parameters: Iterable[Any], most_values: int | None) -> float:
+def _shares(parameters: Iterable[Any], most_values: int | None) -> tuple[float, float]:
+    """Of the values, those that are subnormal. Of the tensors, those with none that is normal."""
     gradients = [tensor_field(parameter, "grad") for parameter in parameters]  # kept while read
     arrays = [(x.dtype, bits) for x in gradients if (bits := _bits_of(x)) is not None]
     if most_values:
@@ -56,40 +63,55 @@ def _share(parameters: Iterable[Any], most_values: int | None) -> float:
             for dtype in {dtype for dtype, _ in samples}
         ]
     subnormal = sum(subnormals_in(bits, dtype) for dtype, bits in arrays)
-    return subnormal / max(1, sum(len(bits) for _, bits in arrays))
+    vanished = sum(_has_vanished(bits, dtype) for dtype, bits in arrays)
+    return subnormal / max(1, sum(len(bits) for _, bits in arrays)), vanished / max(1, len(arrays))
 
 
-class SubnormalGradients(Instrument):
+def _has_vanished(bits: Any, dtype: torch.dtype) -> bool:
+    exponent = (2 ** (8 * bits.itemsize - 1) - 1) >> LAYOUTS[dtype][1]
+    return not (int(np.bitwise_or.reduce(bits)) >> LAYOUTS[dtype][1]) & exponent
+
+
+class GradientValues(Instrument):
     """Looks in as many steps as it may, since the phase can last only a few, but at a sample."""
 
     def __init__(self, kit: Kit) -> None:
         super().__init__(kit)
-        kit.on_parameters = self._without_optimizer
+        kit.on_census.append(self._without_optimizer)
         self._peak: Subnormals | None = None
         self._line: Line | None = None
         self._loss_line: Line | None = None
         self._origins: Origins | None = None
         self._by_size: dict[int, list[int]] = {}
-        self._turn = self._traced_steps = 0
+        self._turn = self._traced_steps = self._vain_counts = 0
+        self._zeros: ZeroGradients | None = None
+        self._has_loss = False
 
     def after_backward(self, site: Site, outputs: Any, time_s: float) -> None:
         self._line = site.line
-        if self._origins and self._peak and outputs:
+        if self._origins and outputs:
             self._loss_line = self._origins.of(outputs[0], self._line).line or self._loss_line
-            self._note_peak(self._peak.share, self._peak.step)
+            if self._peak:
+                self._note_peak(self._peak.share, self._peak.step)
+        if self._vain_counts or self._zeros:
+            # A loss that has reached its floor, as a hinge loss can, rightly has no gradient.
+            loss = values_of(outputs[0]) if outputs else None
+            self._has_loss = loss is not None and loss.size == 1 and abs(loss.item()) > _LEAST_LOSS
 
     def after_optimizer(self, optimizer: Any) -> None:
         schedule = self.kit.schedule
-        groups = attributes_of(optimizer).get("param_groups")
-        is_due = self._turn < _SURE_LOOKS or schedule.allows(schedule.gradients)
-        if type(groups) is list and is_due:
+        if self._is_due():
             with schedule.gradients:
-                lists = (group.get("params") for group in groups if type(group) is dict)
-                self._look([x for found in lists if type(found) is list for x in found])
+                self._look(parameters_of(optimizer))
 
-    def _without_optimizer(self, parameters: list[Any]) -> None:
+    def _is_due(self) -> bool:
+        is_dying = self._zeros is not None and self._zeros.looks < _SURE_LOOKS
+        schedule = self.kit.schedule
+        return self._turn < _SURE_LOOKS or is_dying or schedule.allows(schedule.gradients)
+
+    def _without_optimizer(self, loop: Loop, frame: FrameType, inventory: Inventory) -> None:
         if not self.kit.finder.has_optimizer:
-            self._look(parameters)
+            self._look(inventory.parameters)
 
     def _look(self, parameters: list[Any]) -> None:
         if len(parameters) not in self._by_size:
@@ -100,11 +122,33 @@ class SubnormalGradients(Instrument):
         rest = order[_LARGEST_SAMPLED:]
         chosen = order[:_LARGEST_SAMPLED] + ([rest[self._turn % len(rest)]] if rest else [])
         peak_share = self._peak.share if self._peak else 0.0
-        sampled = _share(filter(is_tensor, (parameters[n] for n in chosen)), _SAMPLED_VALUES)
-        if sampled >= max(_SHARE_WORTH_A_COUNT, peak_share / 2):
-            share = _share(filter(is_tensor, parameters), None)
+        sampled, vanished = _shares(
+            filter(is_tensor, (parameters[n] for n in chosen)), _SAMPLED_VALUES
+        )
+        if vanished or sampled >= max(_SHARE_WORTH_A_COUNT, peak_share / 2):
+            share, vanished = (
+                _shares(filter(is_tensor, parameters), None) if self._may_count(sampled) else (0, 0)
+            )
             if share > peak_share:
                 self._note_peak(share, self.kit.steps + 1)
+        self._note_zeros(are_zero=vanished >= _VANISHED_SHARE and self._has_loss)
+
+    def _may_count(self, subnormal_share: float) -> bool:
+        """A sparse gradient's sample is zeros in every step, and its count never is."""
+        self._vain_counts += not subnormal_share and self._zeros is None
+        return bool(subnormal_share) or self._vain_counts < 4 or self._vain_counts.bit_count() == 1
+
+    def _note_zeros(self, *, are_zero: bool) -> None:
+        zeros = self._zeros or ZeroGradients(self.kit.steps + 1, 0, 0, None)
+        if are_zero or self._zeros:
+            place = self.kit.place_or_none(self._loss_line or self._line)
+            zeros = ZeroGradients(
+                zeros.first_step, zeros.zero_looks + are_zero, zeros.looks + 1, place
+            )
+            # Those that come back to life start the count anew.
+            self._zeros = zeros if 4 * zeros.zero_looks > zeros.looks else None
+            if zeros.looks <= _SURE_LOOKS or zeros.looks % _SURE_LOOKS == 0 or not self._zeros:
+                self.kit.record(zeros)
 
     def _note_peak(self, share: float, step: int) -> None:
         self._peak = Subnormals(share, step, self.kit.place_or_none(self._loss_line or self._line))
@@ -114,8 +158,8 @@ class SubnormalGradients(Instrument):
         if self._origins:
             self.kit.tracer.drop(self._origins.on_look)
             self._origins = None
-        wants_line = self._peak and self._peak.share >= _SHARE_WORTH_A_COUNT and not self._loss_line
-        if wants_line and self._traced_steps < _MOST_TRACED_STEPS:
+        wants_line = self._zeros or (self._peak and self._peak.share >= _SHARE_WORTH_A_COUNT)
+        if wants_line and not self._loss_line and self._traced_steps < _MOST_TRACED_STEPS:
             self._traced_steps += 1
             self._origins = Origins(self.kit.nesting)
             self.kit.tracer.listen(self._origins.on_look)

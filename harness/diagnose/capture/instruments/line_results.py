@@ -1,0 +1,135 @@
+"""Where the user's own lines are costly, traces two steps for what they read and make."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from types import FrameType
+from typing import Any, Literal
+
+from torch.utils.data import get_worker_info
+
+from pitfalls.diagnose.capture.kit import Instrument, Kit
+from pitfalls.diagnose.capture.operands import operands_of
+from pitfalls.diagnose.capture.places import Line
+from pitfalls.diagnose.capture.steps import Loop
+from pitfalls.diagnose.capture.tracer import Look
+from pitfalls.diagnose.capture.values import Digest, digest_of
+from pitfalls.store.cost_records import LineValues, Operand, StepValues
+
+_FIRST_STEP = 3
+_TRACED_STEPS = 2
+_MOST_TRACES = 6
+_S_PER_TRACE = 0.5
+"""Of the run, for each one after the first."""
+_MOST_EVENTS = 10_000
+"""In each step. The rest of a longer one runs untraced."""
+_LEAST_REPEATS = 4
+
+_Result = tuple[Digest | None, ...]
+
+
+class LineResults(Instrument):
+    def __init__(self, kit: Kit) -> None:
+        super().__init__(kit)
+        self._loop: Loop | None = None
+        self._traces = self._step = self._events = 0
+        self._next_step: dict[Loop, int] = {}
+        self._covered: set[Line] = set()
+        self._costly: set[Line] = set()
+        self._runs: Counter[Line | None] = Counter()
+        self._frames: dict[int, tuple[Line, dict[str, int]]] = {}
+        self._results: defaultdict[Line, list[list[_Result]]] = defaultdict(lambda: [[], []])
+        self._operands: dict[tuple[Line, int], dict[Operand, object]] = {}
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_tracing()
+
+    def on_step(self, loop: Loop, frame: FrameType) -> None:
+        if self._loop is not None:
+            self._step += 1
+            if self._step == _TRACED_STEPS or loop is not self._loop:
+                self._end(is_whole=loop is self._loop)
+        elif self._traces < _MOST_TRACES and loop.steps >= self._next_step.get(loop, _FIRST_STEP):
+            self._next_step[loop] = loop.steps * 5 // 4 + 1
+            self._begin_if_worth_it(loop)
+        self.needs_next_step = self._loop is not None
+        if self.needs_next_step:
+            self._events = 0
+            self._frames.clear()
+            self.kit.tracer.refresh()
+            self.kit.tracer.listen(self._on_look)
+            self.kit.tracer.on_every_line.add(self._on_line)
+
+    def _begin_if_worth_it(self, loop: Loop) -> None:
+        kit, worker = self.kit, get_worker_info()
+        costly = kit.costly_lines(loop)
+        # One worker stands for all.
+        is_affordable = not self._covered or kit.schedule.elapsed_s() > self._traces * _S_PER_TRACE
+        if costly <= self._covered or not is_affordable:
+            return
+        if (worker and worker.id) or not kit.tracer.is_available:
+            return
+        self._loop, self._costly, self._step = loop, costly, 0
+        self._traces += 1
+
+    def _stop_tracing(self) -> None:
+        self.kit.tracer.drop(self._on_look)
+        self.kit.tracer.on_every_line.discard(self._on_line)
+
+    def _on_line(self, line: Line | None) -> None:
+        self._runs[line] += 1
+        self._events += 1
+        if self._events >= _MOST_EVENTS:
+            self._stop_tracing()
+            self.kit.tracer.stop_if_unwanted()
+
+    def _on_look(self, look: Look) -> None:
+        frame, variables = look.frame, look.variables
+        line = frame.f_code.co_filename, frame.f_lineno or 0
+        before = None if look.event == "call" else self._frames.get(id(frame))
+        self._frames[id(frame)] = line, {name: id(x) for name, x in variables.items()}
+        # With no `ran`, looks were left out, and several lines may have made the changes.
+        if before and look.ran == before[0] and self._step < _TRACED_STEPS:
+            made = [x for name, x in variables.items() if before[1].get(name) != id(x)]
+            made += [look.returned] if look.returned is not None else []
+            if made:
+                self._results[before[0]][self._step].append(tuple(map(digest_of, made)))
+        if look.event == "return":
+            del self._frames[id(frame)]
+        is_new = (line, self._step) not in self._operands
+        if is_new and look.event == "line" and line in self._costly:
+            self._operands[line, self._step] = operands_of(frame, variables)
+
+    def _operands_of(self, line: Line) -> list[Operand]:
+        later = self._operands.get((line, 1), {}).values()
+        first = self._operands.get((line, 0), {})
+        return [replace(x, is_lasting=identity in later) for x, identity in first.items()]
+
+    def _verdict(self, line: Line) -> Literal["same", "varying", "unknown"]:
+        first, second = self._results.get(line, ([], []))
+        digests: list[Any] = [x for result in (*first, *second) for x in result]
+        if not digests or None in digests:
+            return "unknown"
+        repeats_within = len(first) >= _LEAST_REPEATS and len(set(first)) == 1
+        if not repeats_within and set(first) != set(second):
+            return "varying" if second else "unknown"
+        return "same" if any(x.is_telling for x in digests) else "unknown"
+
+    def _end(self, *, is_whole: bool) -> None:
+        kit, loop = self.kit, self._loop
+        self._stop_tracing()
+        if loop is not None and is_whole:
+            self._covered |= self._costly
+            lines = [
+                LineValues(
+                    kit.place(line),
+                    runs / _TRACED_STEPS,
+                    self._verdict(line),
+                    self._operands_of(line),
+                )
+                for line, runs in self._runs.items()
+                if line
+            ]
+            kit.record(StepValues(loop.number, lines))
+        self._loop = None
+        for table in (self._runs, self._frames, self._results, self._operands):
+            table.clear()

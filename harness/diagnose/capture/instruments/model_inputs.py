@@ -1,0 +1,83 @@
+"""Looks at what the first calls from each line give a module, and at the type of its weights."""
+
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+
+from pitfalls.diagnose.capture.kit import Call, Instrument, Kit
+from pitfalls.diagnose.capture.models import tensors_of
+from pitfalls.diagnose.capture.places import Line, user_line
+from pitfalls.diagnose.capture.sizes import array_bytes, is_tensor, tensor_field
+from pitfalls.diagnose.capture.values import digest_of, sample_of, values_of
+from pitfalls.store.cost_records import ModelInput, WideData
+
+_LEAST_POSITIONS = 16
+_MOST_READ_VALUES = 2**18
+
+
+def padding_share(array: Any) -> float:
+    """Along the second axis of a batch of sequences."""
+    if array.ndim not in (2, 3) or array.shape[1] < _LEAST_POSITIONS or not array.size:
+        return 0.0
+    if array.ndim == 3:
+        array = array[:, :, :: array.shape[2] // 4 + 1]
+    filler = array[0, -1]
+    if not (array[:, -1] == filler).all():
+        return 0.0
+    array = array[:: array.size // _MOST_READ_VALUES + 1]
+    is_used = (array != filler).any(axis=(0, *range(2, array.ndim)))
+    used = np.flatnonzero(is_used)
+    return float(1 - (used[-1] + 1) / len(is_used)) if len(used) else 0.0
+
+
+def extends(array: Any, shape: tuple[int, ...], digest: object) -> bool:
+    """It is longer along one axis, and begins with the array of that shape and digest."""
+    if array.ndim != len(shape):
+        return False
+    changes = [
+        now - before for now, before in zip(array.shape, shape, strict=True) if now != before
+    ]
+    is_longer = len(changes) == 1 and changes[0] > 0
+    return is_longer and digest_of(array[tuple(map(slice, shape))]) == digest
+
+
+class ModelInputs(Instrument):
+    def __init__(self, kit: Kit) -> None:
+        super().__init__(kit)
+        self._last: dict[object, tuple[tuple[int, ...], object]] = {}
+        self._weighed: set[int] = set()
+        self._doubled_at: Line | None = None
+
+    def to_double(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
+        self._doubled_at = user_line(frame)
+
+    def before_call(self, frame: FrameType, call: Call, module: Any, inputs: list[Any]) -> None:
+        if id(module) not in self._weighed:
+            self._weighed.add(id(module))
+            self._look_at_weights(module, call.site.line)
+        first = next(filter(is_tensor, inputs), None)
+        if first is None or (array := values_of(first)) is None:
+            return
+        key = call.site.key, id(module)
+        is_extended = key in self._last and extends(array, *self._last[key])
+        digest = digest_of(first)
+        self._last[key] = array.shape, digest if digest and digest.is_telling else None
+        self.kit.wants_log |= is_extended
+        # Features that a model has computed are no padded data.
+        padding = padding_share(array) if tensor_field(first, "is_leaf") else None
+        self.kit.record(ModelInput(self.kit.stack(frame), list(array.shape), padding, is_extended))
+
+    def _look_at_weights(self, module: Any, line: Line | None) -> None:
+        weights = filter(is_tensor, tensors_of(module))
+        wide = [x for x in weights if tensor_field(x, "dtype") is torch.float64]
+        if not wide or (array := values_of(max(wide, key=array_bytes))) is None:
+            return
+        sample = sample_of(array)
+        with np.errstate(all="ignore"):
+            was_converted = sample.any() and (sample.astype(np.float32) == sample).all()
+        if was_converted:
+            size_bytes = sum(map(array_bytes, wide))
+            place = self.kit.place_or_none(self._doubled_at or line)
+            self.kit.record(WideData("weights", place, None, size_bytes, size_bytes // 2))

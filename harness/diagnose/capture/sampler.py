@@ -1,0 +1,243 @@
+"""A thread that looks at the watched one's stack and at live memory, often at first and then less.
+
+A timer signal would need no thread, but it interrupts the script's system calls and timers.
+"""
+
+import _thread
+import gc
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from sys import getswitchinterval, setswitchinterval
+from time import perf_counter
+from types import FrameType
+
+from pitfalls.diagnose.capture.ledger import Ledger
+from pitfalls.diagnose.capture.patches import Undo, patch
+from pitfalls.diagnose.capture.spots import Spot, position_in_users_code, spot_of
+from pitfalls.store.cost_records import Part
+
+_SHORTEST_PERIOD_S = 1e-3
+_LONGEST_PERIOD_S = 25e-3
+_LONGEST_SET_UP_PERIOD_S = 4e-3
+_PERIOD_SHARE = 1 / 60
+"""Of the time since a loop began."""
+_SWITCH_INTERVAL_S = 20e-6
+_GOLDEN_RATIO = 0.6180339887
+_STOP_WAIT_S = 1.0
+
+
+@dataclass(slots=True)
+class Tally:
+    time_s: float = 0.0
+    idle_s: float = 0.0
+    samples: int = 0
+    interpreted: int = 0
+
+    def add(self, other: "Tally") -> None:
+        self.time_s += other.time_s
+        self.idle_s += other.idle_s
+        self.samples += other.samples
+        self.interpreted += other.interpreted
+
+
+Tallies = dict[Spot, Tally]
+Stretch = tuple[Part, int | None]
+"""A part of the run, and the loop whose step came just before."""
+
+
+def add_up(total: Tallies, more: Tallies) -> None:
+    for spot, tally in more.items():
+        total.setdefault(spot, Tally()).add(tally)
+
+
+class _QuickSwitches:
+    """Python code gives up the GIL after 5 ms, by when the stack is at a later line.
+
+    So the wait is shortened, except while that would slow down threads of the script's own.
+    """
+
+    def __init__(self) -> None:
+        self._scripts_s = self._set_s = getswitchinterval()
+        self._positions: list[int] = []
+        self._busy_share = 0.0
+        self._is_quick = False
+        self._unhide: Undo = patch(sys, "getswitchinterval", lambda _: lambda: self._shown_s())
+
+    def _shown_s(self) -> float:
+        now_s = getswitchinterval()
+        return self._scripts_s if now_s == self._set_s else now_s
+
+    def note(self, other_threads: list[FrameType]) -> None:
+        positions = [frame.f_lasti for frame in other_threads]
+        self._busy_share += 0.1 * ((positions != self._positions) - self._busy_share)
+        self._positions = positions
+
+    def relax(self) -> None:
+        """For the length of a sample, which the script's thread would otherwise break into."""
+        self._set(is_quick=False)
+
+    def quicken(self) -> None:
+        self._set(is_quick=self._busy_share < 0.5)
+
+    def _set(self, *, is_quick: bool) -> None:
+        # An interval that the script has set meanwhile stays.
+        if is_quick != self._is_quick and getswitchinterval() == self._set_s:
+            # Python cuts it to whole microseconds.
+            wanted_s = min(self._scripts_s, _SWITCH_INTERVAL_S if is_quick else 1e9)
+            setswitchinterval(wanted_s + 1e-7)
+            self._is_quick, self._set_s = is_quick, getswitchinterval()
+
+    def undo(self) -> None:
+        self.relax()
+        self._unhide()
+
+
+class Sampler:
+    def __init__(
+        self,
+        ledger: Ledger,
+        position: Callable[[], tuple[int, int | None]],
+        on_fault: Callable[[Exception], None],
+    ) -> None:
+        """`position` gives the steps so far, and the loop of the last one."""
+        self.loop_code_ids: set[int] = set()
+        self.on_climb: Callable[[], None] = lambda: None
+        self.pid = os.getpid()
+        self._ledger, self._position, self._on_fault = ledger, position, on_fault
+        self._stretches: dict[Stretch, Tallies] = {}
+        self._open: Tallies = {}
+        self._open_at: tuple[int, Stretch] = (0, ("set_up", None))
+        self._switches: _QuickSwitches | None = None
+        self._thread = self._clock = 0
+        self._last_position: tuple[int, int, bool] | None = None
+        self._paced_from_s = self._last_s = self._last_cpu_s = 0.0
+        self._has_paused_collector = False
+        self._alarm, self._running = _thread.allocate_lock(), _thread.allocate_lock()
+
+    def start(self) -> None:
+        """With `_thread`, so that `threading` does not list it."""
+        self._thread = _thread.get_ident()
+        if hasattr(time, "pthread_getcpuclockid"):
+            self._clock = time.pthread_getcpuclockid(self._thread)
+        self._last_s, self._last_cpu_s = perf_counter(), self._cpu_s()
+        self.hurry()
+        if self._alarm.acquire(blocking=False):
+            self._switches = _QuickSwitches()
+            try:
+                _thread.start_new_thread(self._run, ())
+            except RuntimeError:  # the process may have no more threads, and then gets no profile
+                self.stop()
+
+    def follow_this_thread(self) -> None:
+        """The steps begin here. In a forked child, so does the sampling."""
+        self._ledger.part = "first_step" if self._ledger.part == "set_up" else self._ledger.part
+        self.start()
+
+    def hurry(self) -> None:
+        self._paced_from_s = perf_counter()
+
+    def stop(self) -> None:
+        switches, self._switches = self._switches, None
+        if switches is None:
+            return
+        if self.pid == os.getpid():
+            self._alarm.release()
+            if self._running.acquire(timeout=_STOP_WAIT_S):
+                self._running.release()
+        elif self._has_paused_collector:  # forked in the middle of a sample
+            gc.enable()
+        switches.undo()
+
+    def take(self, *, is_last: bool = False) -> dict[Stretch, Tallies]:
+        """All that is new, but for the step under way."""
+        with self._ledger.lock:
+            self._turn_page()
+            if is_last:
+                part = self._open_at[1][0]
+                self._close(("ending", None) if part == "steps" else (part, None))
+            taken, self._stretches = self._stretches, {}
+        return taken
+
+    def _turn_page(self) -> None:
+        steps, loop = self._position()
+        now: tuple[int, Stretch] = steps, ("steps" if steps else self._ledger.part, loop)
+        if now != self._open_at:
+            self._close(self._open_at[1])
+            self._open_at, self._ledger.part = now, now[1][0]
+
+    def _close(self, stretch: Stretch) -> None:
+        if self._open:
+            add_up(self._stretches.setdefault(stretch, {}), self._open)
+            self._open = {}
+
+    def _cpu_s(self) -> float:
+        return time.clock_gettime(self._clock) if self._clock else perf_counter()
+
+    def _run(self) -> None:
+        with self._running:
+            # A signal that the script has blocked must not find a taker here.
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            turn = 0.0
+            while (switches := self._switches) is not None:
+                turn = (turn + _GOLDEN_RATIO) % 1  # so that it keeps time with no loop
+                wait_s = (0.5 + turn) * self._period_s()
+                switches.quicken()
+                if self._alarm.acquire(True, wait_s):
+                    return
+                switches.relax()
+                try:
+                    self._sample_unnoticed()
+                except (OSError, MemoryError):  # the thread has ended, or there is no room for us
+                    continue
+                except Exception as error:
+                    self._on_fault(error)
+                    return
+
+    def _period_s(self) -> float:
+        is_early = self._ledger.part == "set_up" or self._ledger.is_climbing
+        longest_s = _LONGEST_SET_UP_PERIOD_S if is_early else _LONGEST_PERIOD_S
+        paced_s = _PERIOD_SHARE * (self._last_s - self._paced_from_s)
+        return min(longest_s, max(_SHORTEST_PERIOD_S, paced_s))
+
+    def _sample_unnoticed(self) -> None:
+        """A collection here would run the script's finalizers in a thread that is not theirs."""
+        self._has_paused_collector = gc.isenabled()
+        gc.disable()
+        try:
+            self._sample()
+        finally:
+            if self._has_paused_collector:
+                gc.enable()
+            self._has_paused_collector = False
+
+    def _sample(self) -> None:
+        frames = sys._current_frames()
+        frame = frames.pop(self._thread, None)
+        del frames[_thread.get_ident()]
+        spot = frame and spot_of(frame, self.loop_code_ids)
+        position = frame and position_in_users_code(frame)
+        if switches := self._switches:
+            switches.note(list(frames.values()))
+        del frame, frames  # or the variables of a function that returns would be freed here
+        now_s, cpu_s = perf_counter(), self._cpu_s()
+        time_s, busy_s = now_s - self._last_s, cpu_s - self._last_cpu_s
+        before, self._last_position = self._last_position, position
+        self._last_s, self._last_cpu_s = now_s, cpu_s
+        if spot is None or not self._ledger.lock.acquire(False):
+            return
+        try:
+            self._turn_page()
+            tally = self._open.get(spot) or self._open.setdefault(spot, Tally())
+            tally.time_s += time_s
+            tally.idle_s += max(0.0, time_s - busy_s)
+            tally.samples += 1
+            if position and (position[2] or (before and before != position)):
+                tally.interpreted += 1
+            if self._ledger.sample(spot):
+                self.on_climb()
+        finally:
+            self._ledger.lock.release()

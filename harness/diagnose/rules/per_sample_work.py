@@ -1,0 +1,124 @@
+"""Work for each sample that could be done for the whole batch, or once beforehand."""
+
+from collections.abc import Iterator
+
+from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.rules.costs import (
+    Costs,
+    costliest_line,
+    duration,
+    seconds,
+)
+from pitfalls.diagnose.rules.evidence import Evidence
+from pitfalls.store.cost_records import (
+    LineValues,
+    StepValues,
+    StepWork,
+)
+
+COSTLY_ROWS = 256
+COSTLY_ROWS_SHARE = 0.4
+CHEAP_ROW_S = 30e-6
+LEAST_RUNS = 8
+LEAST_SEARCHED = 2_000
+# No search is quicker than this for each item, so a line that is cannot have read them all.
+_LEAST_S_PER_ITEM = {
+    "array": 1e-10,
+    "floats": 1e-10,
+    "table": 1e-10,
+    "objects": 3e-9,
+    "arrays": 3e-9,
+}
+_FETCHING = frozenset(
+    [
+        "select",
+        "stack",
+        "empty",
+        "to",
+        "lift_fresh",
+        "detach_",
+        "randperm",
+        "random_",
+        "item",
+        "resolve_conj",
+        "resolve_neg",
+    ]
+)
+
+
+def _row_by_row(costs: Costs, work: StepWork) -> Iterator[Finding]:
+    loading = [x for x in costs.in_loop(work.loop) if x.phase == "loading"]
+    places = {x.stack[0] for x in loading if x.stack}
+    operators = [x for line in work.lines if line.place in places for x in line.operators]
+    rows = max((x.count for x in operators if x.name in ("select", "lift_fresh")), default=0)
+    # The line of a `for` can do more than fetch.
+    others = sum(x.count for x in operators if x.name not in _FETCHING)
+    is_cheap = seconds(loading) <= CHEAP_ROW_S * rows * costs.steps_in(work.loop)
+    if costs.loaders and rows >= COSTLY_ROWS / 4 and others < rows / 4 and is_cheap:
+        finding = Finding(
+            "per_sample_work",
+            "loader_row_by_row",
+            "The loader only picks rows out of data in memory, one at a time, and stacks them again.",
+            f"{rows:,} rows in a batch",
+            "Index the tensors once for each batch, by hand or with "
+            "DataLoader(batch_size=None, sampler=BatchSampler(...)).",
+            max(costs.loaders, key=lambda x: x.place in places).place,
+            count=rows,
+            is_note=rows < COSTLY_ROWS,
+        )
+        yield from costs.priced(
+            finding, time_s=seconds(loading), avoidable=0.9, least_share=COSTLY_ROWS_SHARE
+        )
+
+
+def _searched(costs: Costs, traced: StepValues, line: LineValues) -> Iterator[Finding]:
+    spent = [x for x in costs.at(line.place) if x.phase in ("loading", "other")]
+    spent = [x for x in spent if x.activity in (None, "pandas", "row_lookup")]
+    run_s = seconds(spent) / costs.steps_in(traced.loop) / line.runs
+    for operand in sorted(line.operands, key=lambda x: -x.length):
+        is_read = operand.is_whole and run_s >= operand.length * _LEAST_S_PER_ITEM[operand.sort]
+        # Arithmetic on all of some floats, once in a step, is what a model or a simulator does.
+        is_lookup = line.runs >= LEAST_RUNS or operand.sort != "floats"
+        if operand.is_lasting and operand.length >= LEAST_SEARCHED and is_read and is_lookup:
+            finding = Finding(
+                "per_sample_work",
+                "dataframe_row_lookup",
+                f"Each run of this line goes through all {operand.length:,} items of the same "
+                "collection again.",
+                f"{duration(run_s)} for each of {line.runs:,.0f} runs in a step",
+                "Build what is needed once: an index, a dict or a set to look things up in.",
+                line.place,
+                holder=operand.name,
+                count=line.runs,
+            )
+            yield from costs.priced(finding, time_s=seconds(spent), avoidable=0.95)
+            return
+
+
+def _through_pandas(costs: Costs) -> Iterator[Finding]:
+    spent = costs.where(
+        lambda x: (
+            x.activity in ("pandas", "row_lookup")
+            and x.stack
+            and (costs.runs[x.stack[0]] >= LEAST_RUNS or x.activity == "row_lookup")
+        )
+    )
+    finding = Finding(
+        "per_sample_work",
+        "dataframe_row_lookup",
+        "pandas is asked for each sample, and builds its objects anew for each answer.",
+        "",
+        "Turn the columns into NumPy arrays once, and index those.",
+        costliest_line(spent),
+    )
+    yield from costs.priced(finding, time_s=seconds(spent), avoidable=0.95)
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    costs = evidence.costs
+    for work in costs.logged_steps:
+        yield from _row_by_row(costs, work)
+    for traced in costs.traced_steps:
+        for line in (x for x in traced.lines if x.results != "same"):
+            yield from _searched(costs, traced, line)
+    yield from _through_pandas(costs)
