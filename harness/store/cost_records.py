@@ -26,6 +26,7 @@ Activity = Literal[
     "buffers",
     "new_figure",
     "device_wait",
+    "library",
 ]
 """What a library was doing for the user's line. `workers` is starting or ending a loader's."""
 MemoryKind = Literal["parameters", "gradients", "optimizer_state", "activations", "inputs", "other"]
@@ -249,6 +250,8 @@ class Loader:
     workers: int
     batch_size: int | None
     spare_cores: int
+    made_at: Place | None = None
+    on_accelerator: bool = False
     whole_data: int | None = None
     """A digest of the data set, if this is one of several ranks and its sampler gives all of it."""
 

@@ -165,6 +165,7 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
     attach_to(torch.autograd, "_engine_run_backward", run_backward)
     attach_to(torch.optim.Optimizer, "__init__", announcing("new_optimizer"))
     attach_to(torch.nn.Module, "double", announcing("to_double"))
+    attach_to(dataloader.DataLoader, "__init__", announcing("new_loader"))
     if hasattr(dataloader, "_BaseDataLoaderIter"):
         attach_to(dataloader._BaseDataLoaderIter, "__init__", announcing("new_iterator"))
     attach_to(RemovableHandle, "__init__", announcing("new_hook"))

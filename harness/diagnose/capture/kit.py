@@ -176,6 +176,9 @@ class Instrument:
     def after_fetch(self, batch: Any) -> None:
         """Of a worker's first batch."""
 
+    def new_loader(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
+        pass
+
     def new_iterator(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
         pass
 

@@ -154,6 +154,9 @@ class Ledger:
         self.recent_top_bytes = max(self.recent_top_bytes, self.level_bytes)
         return self.level_bytes
 
+    def above_idle_bytes(self, live_bytes: int) -> int:
+        return live_bytes - (self._idle_bytes or live_bytes)
+
     def moment(self, spot: Spot) -> Moment:
         by_line = dict(self._blocks.by_line)
         size_bytes = max(0, self.level_bytes)

@@ -21,6 +21,7 @@ class Spot(NamedTuple):
 _Work = tuple[Phase | None, Activity | None]
 _NOTHING: _Work = (None, None)
 _ANY = "*"
+_FETCHER: dict[str, _Work] = {_ANY: ("loading", None)}
 # By a part of the file's path, and then by function. The first path that fits counts.
 _LIBRARIES: dict[str, dict[str, _Work]] = {
     "<frozen importlib": {_ANY: (None, "import")},
@@ -36,7 +37,7 @@ _LIBRARIES: dict[str, dict[str, _Work]] = {
     },
     "/torch/utils/data/sampler.py": {"RandomSampler.__iter__": ("loading", "shuffle")},
     "/torch/utils/data/_utils/worker.py": {_ANY: ("loading", "worker_wait")},
-    "/torch/utils/data/_utils/fetch.py": {_ANY: ("loading", None)},
+    "/torch/utils/data/_utils/fetch.py": _FETCHER,
     "/torch/nn/modules/module.py": {
         "_call_impl": ("forward", None),
         "load_state_dict": (None, "load"),
@@ -89,7 +90,7 @@ def spot_of(frame: FrameType | None, loop_code_ids: Container[int]) -> Spot | No
     lines: list[Line] = []
     phase: Phase | None = None
     activity: Activity | None = None
-    in_generator = False
+    in_generator = is_fetching = False
     while frame is not None:
         code = frame.f_code
         role = _roles.get(code.co_filename) or _role_of(code.co_filename)
@@ -103,14 +104,16 @@ def spot_of(frame: FrameType | None, loop_code_ids: Container[int]) -> Spot | No
         elif role is _OURS:
             if not lines:
                 return None
-        elif role is _PROCESS_START:
+        elif role is _PROCESS_START and code.co_name == "_bootstrap":
             break  # beyond lie the frames of the parent that forked
-        elif role is not _OTHER:
+        elif role is _OTHER or role is _PROCESS_START:
+            activity = activity or (None if lines else "library")
+        else:
             own_phase, own_activity = (
                 role.get(code.co_name) or role.get(code.co_qualname) or role.get(_ANY, _NOTHING)
             )
+            is_fetching |= role is _FETCHER
             # Within the user's line the outermost library counts, as it is what the line called.
-            is_fetching = own_activity == "worker_wait" and phase == "loading"
             if own_activity and not (lines or is_fetching or activity in ("import", "compile")):
                 activity = own_activity
             # An optimizer can call the whole step back as a closure.

@@ -130,6 +130,7 @@ class Watch:
     def after_forward(self, frame: FrameType, call: Call, module: torch.nn.Module) -> None:
         if call.loop is not None:
             nodes = range(call.first_node, nodes_created() or 0)
+            self.kit.ledger.is_in_pass = bool(nodes)
             is_training = attributes_of(module).get("training") is True
             self.kit.finder.after_forward(call.loop, nodes, is_training)
         for instrument in () if call.number is None else self._after_calls:

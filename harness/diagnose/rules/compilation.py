@@ -22,8 +22,8 @@ UNROLLED_OPERATORS_PER_INPUT = 50
 COSTLY_COMPILE_SHARE = 0.3
 ASSUMED_SHARE = 0.25
 """Of a step, to rank by. What the compiled code would gain is not measured."""
-# A step that is compiled whole always breaks at these.
-_EXPECTED_BREAKS = ("backward", "graph_break", "disable")
+# A step that is compiled whole always breaks at its backward and in its optimizer.
+_EXPECTED_BREAKS = ("backward", "graph_break", "disable", "skip")
 
 
 def _is_warm_up(evidence: Evidence, times_s: list[float]) -> bool:
@@ -81,7 +81,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     for compiled in {x.name: x for x in recording.of(Compiled)}.values():
         yield from _too_costly(evidence, compiled)
     for broken in {x.place: x for x in recording.of(GraphBreak)}.values():
-        if not any(word in broken.reason for word in _EXPECTED_BREAKS):
+        if not any(word in broken.reason.lower() for word in _EXPECTED_BREAKS):
             yield Finding(
                 "graph_break",
                 "compile_graph_break",

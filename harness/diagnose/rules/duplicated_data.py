@@ -32,7 +32,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             "or of a random generator.",
             "",
             "Give each worker its own part or seed, by torch.utils.data.get_worker_info().",
-            loader.place,
+            loader.made_at or loader.place,
         )
         yield _finding(copies, finding)
     for loader in (x for x in evidence.recording.of(Loader) if x.whole_data is not None):
@@ -47,7 +47,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
                 "Every rank goes through the whole of the same data set.",
                 "",
                 "Give the loader a DistributedSampler, and call its set_epoch.",
-                loader.place,
+                loader.made_at or loader.place,
             )
             yield _finding(copies, finding)
             return

@@ -95,7 +95,7 @@ def _in_worker(found: list[Finding], parent: Evidence) -> list[Finding]:
         finding.share = min(finding.share, share)
         finding.saves_share = finding.saves_share and min(finding.saves_share, share)
         finding.saves_s = finding.saves_share and finding.saves_share * parent.costs.step_s
-    return found
+    return [x for x in found if not (x.is_note and x.saves_share == 0)]
 
 
 def _name(recording: Recording, launch: Launch, by_pid: dict[int, Recording]) -> str:

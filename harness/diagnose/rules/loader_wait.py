@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.findings import LEAST_STEPS, Finding
 from pitfalls.diagnose.rules.costs import (
     costliest_line,
     seconds,
@@ -11,7 +11,12 @@ from pitfalls.diagnose.rules.evidence import Evidence
 
 COSTLY_LOADING_S = 5e-3
 """Per step. Sending a batch from a worker takes about a millisecond."""
-LEAST_OVERLAP_SHARE = 0.33
+NOTABLE_LOADING_S = 2e-3
+LEAST_IDLE_SHARE = 0.25
+"""Of the time, where the core or an accelerator has nothing to do meanwhile."""
+# On a CPU, workers only move the work to another core, so more must speak for them.
+LEAST_OVERLAP_SHARE = 0.36
+HEAVY_SAMPLE_S = 0.5e-3
 _LOADING_KINDS = ("per_sample_work", "per_element_work", "repeated_work", "slow_conversion")
 
 
@@ -23,6 +28,10 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     loader = max(costs.loaders, key=lambda x: seconds(y for y in loading if x.place in y.stack))
     loading_s, idle_s = seconds(loading), sum(x.idle_s for x in loading)
     rest_s = costs.total_s - loading_s
+    if loading_s / costs.steps < NOTABLE_LOADING_S:
+        return
+    is_note = loading_s / costs.steps < COSTLY_LOADING_S or evidence.timeline.steps < LEAST_STEPS
+    least_share = LEAST_IDLE_SHARE
     if loader.workers:
         cause = f"The loop waits for its loader, whose {loader.workers} workers cannot keep up."
         fix = "Raise num_workers, or do less for each sample: the report lists the workers' lines."
@@ -41,16 +50,19 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         )
         # Only the shorter of the two can be hidden behind the other.
         saves_s = idle_s if is_idle else min(loading_s, rest_s) * (loader.spare_cores > 0)
+        if not (is_idle or loader.on_accelerator):
+            least_share = LEAST_OVERLAP_SHARE
+            is_note |= loading_s / evidence.timeline.steps < HEAVY_SAMPLE_S * (loader.batch_size or 1)
     finding = Finding(
         "loader_wait",
         "loader_no_workers",
         cause,
         "",
         fix,
-        loader.place,
+        loader.made_at or loader.place,
         None if loader.workers else costliest_line(loading),
-        is_note=loading_s / costs.steps < COSTLY_LOADING_S,
+        is_note=is_note,
     )
     yield from costs.priced(
-        finding, time_s=loading_s, avoidable=saves_s / loading_s, least_share=LEAST_OVERLAP_SHARE
+        finding, time_s=loading_s, avoidable=saves_s / loading_s, least_share=least_share
     )

@@ -16,8 +16,10 @@ from pitfalls.store.cost_records import (
     StepWork,
 )
 
-COSTLY_ROWS = 256
-COSTLY_ROWS_SHARE = 0.4
+COSTLY_ROWS = 500
+"""Batches up to that size are what most loaders have."""
+NOTABLE_ROWS = 128
+COSTLY_ROWS_SHARE = 0.35
 CHEAP_ROW_S = 30e-6
 LEAST_RUNS = 8
 LEAST_SEARCHED = 2_000
@@ -51,10 +53,12 @@ def _row_by_row(costs: Costs, work: StepWork) -> Iterator[Finding]:
     places = {x.stack[0] for x in loading if x.stack}
     operators = [x for line in work.lines if line.place in places for x in line.operators]
     rows = max((x.count for x in operators if x.name in ("select", "lift_fresh")), default=0)
+    rows = min(rows, max((x.batch_size or 0 for x in costs.loaders), default=0))
     # The line of a `for` can do more than fetch.
     others = sum(x.count for x in operators if x.name not in _FETCHING)
     is_cheap = seconds(loading) <= CHEAP_ROW_S * rows * costs.steps_in(work.loop)
-    if costs.loaders and rows >= COSTLY_ROWS / 4 and others < rows / 4 and is_cheap:
+    if costs.loaders and rows >= NOTABLE_ROWS and others < rows / 4 and is_cheap:
+        loader = max(costs.loaders, key=lambda x: x.place in places)
         finding = Finding(
             "per_sample_work",
             "loader_row_by_row",
@@ -62,7 +66,7 @@ def _row_by_row(costs: Costs, work: StepWork) -> Iterator[Finding]:
             f"{rows:,} rows in a batch",
             "Index the tensors once for each batch, by hand or with "
             "DataLoader(batch_size=None, sampler=BatchSampler(...)).",
-            max(costs.loaders, key=lambda x: x.place in places).place,
+            loader.made_at or loader.place,
             count=rows,
             is_note=rows < COSTLY_ROWS,
         )
@@ -73,7 +77,7 @@ def _row_by_row(costs: Costs, work: StepWork) -> Iterator[Finding]:
 
 def _searched(costs: Costs, traced: StepValues, line: LineValues) -> Iterator[Finding]:
     spent = [x for x in costs.at(line.place) if x.phase in ("loading", "other")]
-    spent = [x for x in spent if x.activity in (None, "pandas", "row_lookup")]
+    spent = [x for x in spent if x.activity in (None, "library", "pandas", "row_lookup")]
     run_s = seconds(spent) / costs.steps_in(traced.loop) / line.runs
     for operand in sorted(line.operands, key=lambda x: -x.length):
         is_read = operand.is_whole and run_s >= operand.length * _LEAST_S_PER_ITEM[operand.sort]

@@ -22,9 +22,10 @@ LEAST_S_PER_NUMBER = 10e-9
 
 def _from_lists(costs: Costs, work: StepWork, line: LineWork) -> Iterator[Finding]:
     # From an array torch makes no empty tensor to fill.
-    if not any(x.name == "empty" for x in line.operators):
-        return
-    numbers = sum(x.count * elements(x) for x in line.operators if x.name == "lift_fresh")
+    empties = sum(x.count for x in line.operators if x.name == "empty")
+    converted = [x.shapes[0] for x in line.operators if x.name == "to"]
+    made = [x for x in line.operators if x.name == "lift_fresh" and x.shapes[0] in converted]
+    numbers = sum(x.count * elements(x) for x in made if x.count <= empties)
     spent = [x for x in costs.at(line.place) if x.activity is None and x.phase != "backward"]
     number_s = seconds(spent) / costs.steps_in(work.loop) / max(1, numbers)
     if numbers >= LEAST_NUMBERS and number_s >= LEAST_S_PER_NUMBER:

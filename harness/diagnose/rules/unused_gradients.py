@@ -14,6 +14,9 @@ from pitfalls.store.cost_records import (
 
 LEAST_SHARE = 0.15
 """The evidence is certain and the fix is one call, so a smaller saving counts."""
+COSTLY_GRADIENT_BYTES = 2**20
+COSTLY_S = 5e-3
+"""Per step. Under both of these it is a toy's cost."""
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
@@ -21,6 +24,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     if (unused := max(records, key=lambda x: x.backward_share, default=None)) is None:
         return
     backward = costs.where(lambda x: x.phase == "backward" and unused.backward in x.stack)
+    time_s = unused.backward_share * seconds(backward)
     # Those of a model that trains in turn are there in its own turn anyway.
     passes = evidence.recording.of(PassMemory)
     activation_bytes = unused.backward_share * max((x.activation_bytes for x in passes), default=0)
@@ -36,10 +40,11 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         if unused.is_discarded
         else "Call .requires_grad_(False) on that part of the model.",
         unused.place,
+        is_note=unused.size_bytes < COSTLY_GRADIENT_BYTES and time_s / costs.steps < COSTLY_S,
     )
     yield from costs.priced(
         finding,
-        time_s=unused.backward_share * seconds(backward),
+        time_s=time_s,
         saves_bytes=costs.within_steps(saves_bytes),
         least_share=LEAST_SHARE,
     )

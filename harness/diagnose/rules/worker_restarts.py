@@ -19,13 +19,14 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     with_workers = [x for x in restarted if x.workers]
     if not (loaders := per_step or with_workers):
         return
-    places = [x.place for x in loaders]
-    loading = costs.where(lambda x: x.phase == "loading" and x.stack and x.stack[0] in places)
+    loading = costs.where(lambda x: x.phase == "loading")
     starting_s = seconds(x for x in loading if x.activity == "workers")
     waiting_s = seconds(x for x in loading if x.activity == "worker_wait")
     # A new worker is slow over its first batch. That is put at no more than its start took.
     time_s = starting_s + min(waiting_s, starting_s)
     time_s += seconds(x for x in loading if x.activity == "shuffle")
+    place = costliest_line(loading)
+    made_at = next((x.made_at for x in loaders if x.place == place), None)
     finding = Finding(
         "worker_restarts",
         "loader_iter_per_step" if per_step else "workers_respawned",
@@ -36,7 +37,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         "Call iter(loader) once, and next() on that in each step."
         if per_step
         else "Pass persistent_workers=True, or num_workers=0 if the batches are cheap.",
-        costliest_line(loading),
+        place if per_step else made_at or place,
         count=sum(x.starts for x in loaders),
     )
     yield from costs.priced(finding, time_s=time_s, avoidable=0.9, least_share=0.4)

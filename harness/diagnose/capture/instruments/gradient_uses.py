@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from pitfalls.diagnose.capture.graphs import Graph
-from pitfalls.diagnose.capture.kit import Instrument, Kit
-from pitfalls.diagnose.capture.models import parameters_of
+from pitfalls.diagnose.capture.kit import Call, Instrument, Kit
+from pitfalls.diagnose.capture.models import parameters_of, tensors_of
 from pitfalls.diagnose.capture.operator_log import LoggedStep
 from pitfalls.diagnose.capture.places import Line, user_line
-from pitfalls.diagnose.capture.sizes import array_bytes, tensor_field
-from pitfalls.diagnose.capture.values import digest_of, sample_of, values_of
+from pitfalls.diagnose.capture.sizes import array_bytes, is_tensor, tensor_field
+from pitfalls.diagnose.capture.values import Digest, digest_of, sample_of, values_of
 from pitfalls.store.cost_records import UnusedGradients
 
 _MOST_AWAITED_PASSES = 16
@@ -30,9 +30,8 @@ class _Pass:
     sizes_bytes: dict[int, int]
     awaited: set[int]
     """Weights that an optimizer has, and has neither stepped nor cleared yet."""
-    digests: dict[int, object]
-    """Of some weights that no optimizer has. The script may update those by hand."""
     unused: set[int]
+    """Weights that no optimizer has, and that the script does not update by hand either."""
     discarded: set[int] = field(default_factory=set)
     passes: int = 0
 
@@ -47,6 +46,17 @@ class GradientUses(Instrument):
     def __init__(self, kit: Kit) -> None:
         super().__init__(kit)
         self._passes: list[_Pass] = []
+        self._digests: dict[int, Digest] = {}
+        """At their first call, of the largest weights that no optimizer has."""
+
+    def before_call(self, frame: FrameType, call: Call, module: Any, inputs: list[Any]) -> None:
+        if call.number or not (optimized := self.kit.models.optimized()):
+            return
+        others = [x for x in tensors_of(module) if id(x) not in optimized and is_tensor(x)]
+        learning = [x for x in others if tensor_field(x, "requires_grad")]
+        for weight in sorted(learning, key=array_bytes)[-_CHECKED_WEIGHTS:]:
+            if digest := digest_of(weight):
+                self._digests.setdefault(id(weight), digest)
 
     def before_backward(self, frame: FrameType, graph: Graph | None, fills_all: bool) -> None:
         kit, optimized = self.kit, self.kit.models.optimized()
@@ -59,26 +69,18 @@ class GradientUses(Instrument):
         step = kit.logged_step
         if step is None or not fills_all or graph is None:
             return
-        weights = {key: x for key, x in graph.weights.items() if type(x) is torch.nn.Parameter}
-        unowned = sorted(weights.keys() - optimized.keys(), key=lambda x: -array_bytes(weights[x]))
         awaited = graph.weights.keys() & optimized.keys()
+        weights = {key: x for key, x in graph.weights.items() if type(x) is torch.nn.Parameter}
+        unowned = weights.keys() - optimized.keys()
+        checked = unowned & self._digests.keys()
+        if not (checked and all(digest_of(weights[x]) == self._digests[x] for x in checked)):
+            unowned = set()
         if awaited:
             kit.awaiting_backward.add(self)
             sizes_bytes = {key: array_bytes(x) for key, x in graph.weights.items()}
-            digests: dict[int, object] = {
-                key: digest_of(weights[key]) for key in unowned[:_CHECKED_WEIGHTS]
-            }
+            line = user_line(frame)
             self._passes.append(
-                _Pass(
-                    step,
-                    user_line(frame),
-                    graph.children,
-                    graph.leaves,
-                    sizes_bytes,
-                    awaited,
-                    digests,
-                    set(unowned),
-                )
+                _Pass(step, line, graph.children, graph.leaves, sizes_bytes, awaited, unowned)
             )
 
     def after_optimizer(self, optimizer: Any) -> None:
@@ -103,12 +105,7 @@ class GradientUses(Instrument):
             self.kit.awaiting_backward.discard(self)
 
     def _record(self, one: _Pass) -> None:
-        weights = self.kit.models.parameters() if one.digests else {}
-        are_unchanged = all(
-            digest and key in weights and digest_of(weights[key]) == digest
-            for key, digest in one.digests.items()
-        )
-        unused = one.discarded | (one.unused if are_unchanged else set())
+        unused = one.discarded | one.unused
         if not unused:
             return
         needed: set[int] = set()
@@ -119,7 +116,8 @@ class GradientUses(Instrument):
         times_s = one.step.node_times_s
         needless = one.children.keys() - needed
         all_s = sum(times_s[number] for number in one.children)
-        if needless and all_s:
+        # With none needed, the step was skipped, or was taken by compiled code.
+        if needless and needed and all_s:
             costliest = max(needless, key=times_s.__getitem__)
             self.kit.record(
                 UnusedGradients(

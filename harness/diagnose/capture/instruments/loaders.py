@@ -22,6 +22,7 @@ from pitfalls.store.cost_records import CopiedPages, FirstBatch, Loader
 _MANY_OBJECTS = 10_000
 _FAULTS_WORTH_A_READING = 512
 _MOST_DEPTH = 3
+_MOST_LOADERS = 256
 
 
 def _spare_cores() -> int:
@@ -70,11 +71,17 @@ class Loaders(Instrument):
     def __init__(self, kit: Kit) -> None:
         super().__init__(kit)
         self._starts: dict[Line | None, int] = {}
+        self._made_at: dict[int, Line | None] = {}
         self._unwritten: dict[Line | None, Loader] = {}
         self._objects: tuple[Line | None, str, int] | None = None
         self._first_unheld_bytes: int | None = None
         self._faults = 0
         self._next_step = 1
+
+    def new_loader(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
+        if len(self._made_at) >= _MOST_LOADERS:
+            self._made_at.clear()
+        self._made_at[id(arguments[0])] = user_line(frame)
 
     def new_iterator(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
         if len(arguments) < 2 or not issubclass(type(arguments[1]), DataLoader):
@@ -88,6 +95,8 @@ class Loaders(Instrument):
             workers if type(workers) is int else 0,
             batch_size if type(batch_size) is int else None,
             _spare_cores(),
+            self.kit.place_or_none(self._made_at.get(id(arguments[1]))),
+            torch.cuda.is_initialized(),
             _whole_data(settings) if starts == 1 else None,
         )
         if starts == 1:

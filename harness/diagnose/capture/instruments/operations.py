@@ -116,13 +116,15 @@ class _Sampling:
             step.lines.append(line)
             step.first_nodes.append(nodes_created() or 0)
             self._log.mark(f"{MARK}{len(step.lines) - 1}")
-        elif self.events_left > 0:  # a loop of bare operators calls no profile function
+        else:
             self._kit.guard(self.stop)
             self._kit.tracer.stop_if_unwanted()
 
     def _on_profile(self, frame: FrameType, event: str, function: Any) -> None:
         self.events_left -= 1
-        if self.events_left <= 0 or (self.events_left % (2 * DEPTH_CHECK_EVERY) == 0 and is_deep()):
+        if self.events_left <= 0:
+            setprofile(None)  # the log goes on, as it has a limit of its own
+        elif self.events_left % (2 * DEPTH_CHECK_EVERY) == 0 and is_deep():
             self._kit.guard(self.stop)
         elif event == "c_call":
             if function.__name__ in _WATCHED_CALLS:

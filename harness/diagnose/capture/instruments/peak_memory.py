@@ -94,7 +94,8 @@ class PeakMemory(Instrument):
         kit, ledger = self.kit, self.kit.ledger
         if (call.number or 0) >= _COUNTED_STEPS or self._counts_left <= 0:
             return
-        if call.loop is None and kit.steps != self._start_step:
+        is_unrolling = kit.loop is not None and kit.loop.may_be_inner
+        if call.loop is None and kit.steps != self._start_step and not is_unrolling:
             self._start = None  # that was an evaluation
         self._start_step = kit.steps
         known = self._count()
@@ -143,14 +144,26 @@ class PeakMemory(Instrument):
         kit, ledger = self.kit, self.kit.ledger
         if loop not in self._before_bytes:
             self._before_bytes[loop] = self._top_before_bytes
+            ledger.recent_top_bytes = 0
             if self._counts_left > 0:
                 self._count()
         elif loop.steps == _COUNTED_STEPS + 1:
             kit.record(Levels(loop.number, self._before_bytes[loop], ledger.recent_top_bytes))
-        ledger.recent_top_bytes = ledger.level_bytes if loop.steps == 1 else ledger.recent_top_bytes
+        if not ledger.is_in_pass and (level_bytes := self._level_between_steps_bytes()):
+            known = ledger.known
+            counted_bytes = known.parameter_bytes + known.state_bytes + known.input_bytes
+            other_bytes = max(0, level_bytes - counted_bytes - self._gradient_bytes)
+            ledger.known = known._replace(other_bytes=other_bytes)
         peak, recorded = ledger.peak, self._recorded
         if peak and (not recorded or peak.size_bytes > _RECORDED_RISE_RATIO * recorded.size_bytes):
             self._record()
+
+    def _level_between_steps_bytes(self) -> int | None:
+        """From the reading that the step was recorded with, if that is of the same memory."""
+        vitals, ledger = self.kit.vitals, self.kit.ledger
+        if vitals.live_source == "rss" or ledger.device != "cpu" or not vitals.last.live_bytes:
+            return None
+        return ledger.above_idle_bytes(vitals.last.live_bytes)
 
     def on_process_end(self) -> None:
         if self.kit.sampler.pid == os.getpid():
@@ -213,7 +226,7 @@ class PeakMemory(Instrument):
             left_bytes -= wanted[kind]
         in_pass = phase in ("forward", "backward") or (phase == "other" and moment.is_in_pass)
         rest: MemoryKind = "activations" if in_pass else "inputs" if phase == "loading" else "other"
-        wanted[rest] += left_bytes
+        wanted["other" if moment.part == "set_up" else rest] += left_bytes
         return wanted
 
     def _described(self, moment: Moment, *, is_rising: bool = False) -> Peak:
