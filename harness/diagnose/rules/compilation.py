@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.costs import (
-    Costs,
     costliest_line,
     duration,
+    seconds,
 )
 from pitfalls.diagnose.rules.evidence import Evidence
 from pitfalls.store.cost_records import (
