@@ -1,5 +1,6 @@
 """The private parts of torch that `diagnose` uses. If one is gone, its function gives None."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -83,6 +84,12 @@ def _operator_log_config() -> Any:
         return profiler.ProfilerConfig(state, *switches, experimental)
     except (AttributeError, TypeError):
         return None
+
+
+def incoming_bytes(node: Any, index: int) -> int:
+    """Of the gradient that an autograd node gets at that input."""
+    described = node._input_metadata[index]
+    return int(math.prod(described.shape) * described.dtype.itemsize)
 
 
 class OperatorLog:

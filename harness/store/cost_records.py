@@ -117,6 +117,8 @@ class StepWork:
 
     loop: int
     lines: list[LineWork]
+    is_whole: bool = True
+    """If the log ended early, later operators are missing and later nodes' times are estimates."""
 
 
 @dataclass(frozen=True)

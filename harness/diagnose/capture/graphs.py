@@ -11,9 +11,15 @@ from typing import Any
 
 import torch
 
+from pitfalls.diagnose.capture.errors import raise_if_scripts
 from pitfalls.diagnose.capture.kinds import attributes_of, kind_of
 from pitfalls.diagnose.capture.sizes import is_tensor, size_of_item, tensor_field
-from pitfalls.probes.internals import can_read_saved_tensors, node_number, saved_tensors
+from pitfalls.probes.internals import (
+    can_read_saved_tensors,
+    incoming_bytes,
+    node_number,
+    saved_tensors,
+)
 
 MOST_NODES_PER_WALK = 2_000
 MOST_NODES_OF_A_WHOLE = 10_000
@@ -46,6 +52,18 @@ class Graph:
     """The ids of the tensors that each node gives a gradient, or `OLDER`."""
     nodes: dict[int, Any] = field(default_factory=dict)
     weights: dict[int, Any] = field(default_factory=dict)
+
+
+def gradient_bytes(graph: Graph) -> dict[int, int] | None:
+    """What each node will write for its children. None where torch does not tell."""
+    try:
+        return {
+            number: sum(incoming_bytes(*edge) for edge in node.next_functions if edge[0])
+            for number, node in graph.nodes.items()
+        }
+    except (AttributeError, IndexError, RuntimeError) as error:
+        raise_if_scripts(error)
+        return None
 
 
 class GraphWalker:

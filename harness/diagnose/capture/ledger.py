@@ -77,7 +77,7 @@ class Blocks:
             size_bytes -= own_bytes
 
 
-def _highest_resident_bytes() -> int:
+def highest_resident_bytes() -> int:
     """It needs no descriptor, and misses no peak between two samples."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RESIDENT_UNIT_BYTES
 
@@ -94,6 +94,8 @@ class Ledger:
         self.device = "cpu"
         self.peak: Moment | None = None
         self.level_bytes = self.recent_top_bytes = 0
+        self.own_bytes = 0
+        """The most that a probe is holding just now."""
         self.is_climbing = False
         self._memory = memory
         self._blocks = Blocks()
@@ -114,12 +116,12 @@ class Ledger:
                 self._idle_bytes = self.level_bytes = 0
             return accelerator_live_bytes()
         if self._memory.live_source == "rss":
-            return _highest_resident_bytes()
+            return highest_resident_bytes()
         return self._memory.live_bytes()
 
     def sample(self, spot: Spot) -> bool:
         """Reads if it can afford to, or if the resident size has a new high. True on a new peak."""
-        now_s, resident_bytes = perf_counter(), _highest_resident_bytes()
+        now_s, resident_bytes = perf_counter(), highest_resident_bytes()
         share = _SET_UP_TIME_SHARE if self.part == "set_up" else _TIME_SHARE
         self._credit_s = min(_ALLOWANCE_S, self._credit_s + share * (now_s - self._credited_at_s))
         self._credited_at_s = now_s
@@ -149,10 +151,13 @@ class Ledger:
                 self._blocks.rise(spot.lines[0] if spot.lines else None, change_bytes)
             else:
                 self._blocks.fall(-change_bytes)
-            if self.peak is None or self.level_bytes > _NEW_PEAK_RATIO * self.peak.size_bytes:
+            if self.peak is None or self._scripts_bytes() > _NEW_PEAK_RATIO * self.peak.size_bytes:
                 self.peak = self.moment(spot)
-        self.recent_top_bytes = max(self.recent_top_bytes, self.level_bytes)
+        self.recent_top_bytes = max(self.recent_top_bytes, self._scripts_bytes())
         return self.level_bytes
+
+    def _scripts_bytes(self) -> int:
+        return self.level_bytes - self.own_bytes * (self.device == "cpu")
 
     def above_idle_bytes(self, live_bytes: int) -> int:
         return live_bytes - (self._idle_bytes or live_bytes)

@@ -19,6 +19,8 @@ _SHAPE_FROM_DATA = frozenset({"aten::nonzero", "aten::masked_select"})
 _OUTERMOST = ("aten::", "c10d::", "Optimizer.", "autograd::")
 _LOADER = "enumerate(DataLoader)"
 _MOST_SHAPES_PER_LINE = 64
+_NODE_S = 10e-6
+_WRITTEN_BYTES_PER_S = 4e9
 _COPYING = frozenset({"aten::clone", "aten::copy_"})
 
 
@@ -81,6 +83,13 @@ def operators_in(events: Iterable[Any]) -> Iterator[Operator]:
             operator.node = event.sequence_nr()
 
 
+def estimated_nodes(names: dict[int, str], sizes_bytes: dict[int, int]) -> Iterator[Operator]:
+    """For a backward that runs with no log, timed by the gradients that each node writes."""
+    for number, size_bytes in sizes_bytes.items():
+        time_s = _NODE_S + size_bytes / _WRITTEN_BYTES_PER_S
+        yield Operator(0, NODE_PREFIX + names[number], [[]], False, time_s, node=number)
+
+
 @dataclass
 class LoggedStep:
     """Which line ran when, for the instruments that look at the same step."""
@@ -91,6 +100,7 @@ class LoggedStep:
     """For each of `lines`, the number of the next autograd node."""
     node_times_s: Counter[int] = field(default_factory=Counter)
     """Filled in when the log ends."""
+    is_whole: bool = False
 
     def line_of_node(self, number: int) -> Line | None:
         index = bisect_right(self.first_nodes, number) - 1
@@ -132,4 +142,4 @@ def work_by_line(
         for line, runs in Counter(step.lines).items()
         if line
     ]
-    return StepWork(step.loop, lines)
+    return StepWork(step.loop, lines, step.is_whole)

@@ -85,7 +85,11 @@ def _in_steps(costs: Costs, explained: set[Place | None]) -> Iterator[Finding]:
         finding.fix = "Save every so many steps."
     else:
         is_news = own[0].phase == "other" or not (costs.loaders or own[0].phase == "forward")
-        if is_news and not costs.worker_batch_size and costs.is_surely_over(seconds(own), NOTABLE_SHARE):
+        if (
+            is_news
+            and not costs.worker_batch_size
+            and costs.is_surely_over(seconds(own), NOTABLE_SHARE)
+        ):
             share, time_s = costs.share(seconds(own)), seconds(own) / costs.steps
             finding.cause = "This line is slow, and nothing in the run shows that it need not be."
             finding.cost = f"{duration(time_s)} per step, {share:.0%} of the time"

@@ -52,7 +52,9 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         saves_s = idle_s if is_idle else min(loading_s, rest_s) * (loader.spare_cores > 0)
         if not (is_idle or loader.on_accelerator):
             least_share = LEAST_OVERLAP_SHARE
-            is_note |= loading_s / evidence.timeline.steps < HEAVY_SAMPLE_S * (loader.batch_size or 1)
+            is_note |= loading_s / evidence.timeline.steps < HEAVY_SAMPLE_S * (
+                loader.batch_size or 1
+            )
     finding = Finding(
         "loader_wait",
         "loader_no_workers",

@@ -1,0 +1,212 @@
+"""One step's operators, its reads of a value, and its joins.
+
+Rebinding `Tensor.item` or `torch.cat` would be simpler, and breaks scripts. So torch's profiler
+sees the operators, a profile function the calls that reach none, and the tracer gives the lines.
+"""
+
+import os
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import islice
+from sys import getprofile, setprofile
+from threading import get_ident, main_thread
+from time import perf_counter
+from types import FrameType
+from typing import Any, Literal
+
+import torch
+
+from pitfalls.diagnose.capture.graphs import Graph, gradient_bytes
+from pitfalls.diagnose.capture.kit import Kit
+from pitfalls.diagnose.capture.ledger import highest_resident_bytes
+from pitfalls.diagnose.capture.operator_log import (
+    MARK,
+    LoggedStep,
+    Operator,
+    estimated_nodes,
+    operators_in,
+    work_by_line,
+)
+from pitfalls.diagnose.capture.patches import Undo, patch
+from pitfalls.diagnose.capture.places import Line, is_user_file, user_line
+from pitfalls.diagnose.capture.sizes import is_tensor, tensor_field
+from pitfalls.diagnose.capture.steps import Loop
+from pitfalls.diagnose.capture.tracer import DEPTH_CHECK_EVERY, hiding, is_deep
+from pitfalls.probes.autograd_nodes import nodes_created
+from pitfalls.probes.internals import OperatorLog, hide_from_compiler
+
+_Kind = Literal["read", "masked", "join"]
+Key = tuple[_Kind, Line, bool]
+
+_MOST_EVENTS = 30_000
+_MOST_LOGGED_EVENTS = 100_000
+_MOST_MARKS = 4_000
+_MOST_SIZED_JOINS = 3
+_JOINS = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hstack"})
+_COPIES = frozenset({"tolist", "cpu", "to"})
+_WATCHED_CALLS = _JOINS | _COPIES
+# `.to` does not show where to. A cast only queues a kernel, which takes far less than this.
+_BLOCKING_COPY_S = 200e-6
+_MOST_READ_EVENTS = 120_000
+# A log's small entries lodge between freed tensors, and glibc then takes new memory for each
+# tensor. So it ends once the process has grown by this much, or before a backward that would.
+_SPARE_BYTES = 24 * 2**20
+_SPARE_PEAK_SHARE = 0.15
+_ROOM_CHECK_EVERY = 8
+# What a log itself takes, and is no part of the script's peak.
+_LOG_BYTES, _LOG_BYTES_PER_NODE, _LOG_BYTES_PER_MARK = 2**20, 8 * 1024, 4 * 1024
+
+
+@dataclass
+class _Total:
+    calls: int = 0
+    time_s: float = 0.0
+    size_bytes: int = 0
+
+
+class SampledStep:
+    """One step's worth. It ends early in a very long step, or if the script needs the tools."""
+
+    def __init__(self, kit: Kit, loop: Loop, logs: bool) -> None:
+        self.loop, self.thread, self.has_reads = loop, get_ident(), False
+        self.events = self._most_resident_bytes = 0
+        self._is_over = self._is_logging = False
+        self._operators: list[Operator] = []
+        self.totals: defaultdict[Key, _Total] = defaultdict(_Total)
+        self._kit = kit
+        self._step = LoggedStep(loop.number)
+        self._call: tuple[str, Key, float, int | None] | None = None
+        self._function = self._on_profile
+        self._unhide: Undo = lambda: None
+        # In any other thread, a log that is still on when the thread ends prints a warning.
+        self._log = OperatorLog() if logs and self.thread == main_thread().ident else None
+
+    def start(self, line: Line | None) -> None:
+        """Apart from `__init__`, so that `stop` can be reached even if a signal raises here."""
+        self._unhide = patch(sys, "getprofile", hiding(self._function))
+        if self._log and self._kit.tracer.is_available and self._log.start():
+            self.has_reads = self._is_logging = True
+            self._most_resident_bytes = highest_resident_bytes() + self._spare_bytes()
+            nodes = self._kit.nodes_per_backward
+            self._kit.ledger.own_bytes = _LOG_BYTES + _LOG_BYTES_PER_NODE * nodes
+            self._on_line(line)
+            self._kit.logged_step = self._step
+            self._kit.awaiting_backward.add(self)
+            self._kit.tracer.on_every_line.add(self._on_line)
+        setprofile(self._function)
+
+    def stop(self, *, is_whole: bool = False) -> None:
+        is_first_call = not self._is_over
+        self._is_over = True  # another thread's profile function takes itself off when it sees it
+        self._unhide()
+        self._kit.tracer.on_every_line.discard(self._on_line)
+        if getprofile() is self._function:
+            setprofile(None)
+        self._kit.awaiting_backward.discard(self)
+        self._kit.logged_step = None
+        if self._log and get_ident() == self.thread:
+            self._end_log(is_whole=is_whole)
+            if is_first_call:
+                with self._kit.schedule.samples:
+                    self._record()
+        self._kit.ledger.own_bytes = 0
+
+    def before_backward(self, graph: Graph | None) -> None:
+        sizes_bytes = gradient_bytes(graph) if graph else None
+        room_bytes = self._spare_bytes() + 2 * self._kit.ledger.level_bytes
+        is_on_host = self._kit.ledger.device == "cpu"
+        if is_on_host and (sizes_bytes is None or sum(sizes_bytes.values()) > room_bytes):
+            self._end_log()
+        if graph and sizes_bytes and not self._is_logging:
+            self._operators += estimated_nodes(graph.names, sizes_bytes)
+
+    def _spare_bytes(self) -> int:
+        peak = self._kit.ledger.peak
+        return max(_SPARE_BYTES, round(_SPARE_PEAK_SHARE * (peak.size_bytes if peak else 0)))
+
+    def _end_log_if_cramped(self) -> None:
+        if self._is_logging and highest_resident_bytes() > self._most_resident_bytes:
+            self._kit.guard(self._end_log)
+
+    def _end_log(self, *, is_whole: bool = False) -> None:
+        """The lines go on being followed, which tells which of them made each autograd node."""
+        if self._log and self._is_logging:
+            self._is_logging, self._step.is_whole = False, is_whole
+            with self._kit.schedule.samples:
+                self._operators += operators_in(islice(self._log.stop(), _MOST_READ_EVENTS))
+
+    def _record(self) -> None:
+        operators, self._operators = self._operators, []
+        if not self._step.lines or self._kit.sampler.pid != os.getpid():
+            return
+        for operator in operators:
+            line = self._step.lines[operator.mark]
+            if operator.wait and line and not operator.is_in_loader:
+                self.totals[operator.wait, line, False].calls += 1
+                self.totals[operator.wait, line, False].time_s += operator.time_s
+        self._kit.record(work_by_line(self._step, operators, self._kit.place))
+
+    def _on_line(self, line: Line | None) -> None:
+        step = self._step
+        if self._log and len(step.lines) < _MOST_MARKS:
+            step.lines.append(line)
+            step.first_nodes.append(nodes_created() or 0)
+            if self._is_logging:
+                self._log.mark(f"{MARK}{len(step.lines) - 1}")
+                self._kit.ledger.own_bytes += _LOG_BYTES_PER_MARK
+                self._end_log_if_cramped()
+        else:
+            self._kit.guard(self.stop)
+            self._kit.tracer.stop_if_unwanted()
+
+    def _on_profile(self, frame: FrameType, event: str, function: Any) -> None:
+        self.events += 1
+        if self.events % _ROOM_CHECK_EVERY == 0:
+            self._end_log_if_cramped()
+        if self._is_over or (self.events >= _MOST_EVENTS and not self._is_logging):
+            setprofile(None)
+        elif self.events >= _MOST_LOGGED_EVENTS:
+            self._kit.guard(self._end_log)
+        elif self.events % (2 * DEPTH_CHECK_EVERY) == 0 and is_deep():
+            self._kit.guard(self.stop)
+        elif event == "c_call":
+            if function.__name__ in _WATCHED_CALLS:
+                self._kit.guard(self._before_call, frame, function)
+        elif self._call is not None:
+            self._kit.guard(self._after_call, event, perf_counter())
+
+    def _before_call(self, frame: FrameType, function: Any) -> None:
+        name, line, live_bytes = function.__name__, user_line(frame), None
+        if line is None:
+            return
+        if name in _JOINS and function is vars(torch).get(name):
+            key: Key = ("join", line, self._kit.nesting.depth > 0)
+            live_bytes = (
+                self._kit.vitals.live_bytes()
+                if self.totals[key].calls < _MOST_SIZED_JOINS
+                else None
+            )
+        elif name in _COPIES and is_tensor(function.__self__):
+            is_users_read = name != "to" and is_user_file(frame.f_code.co_filename)
+            if tensor_field(function.__self__, "is_cpu") and not is_users_read:
+                return
+            key = ("read", line, False)
+        else:
+            return
+        self._call = name, key, perf_counter(), live_bytes
+
+    def _after_call(self, event: str, now_s: float) -> None:
+        call, self._call = self._call, None
+        if call is None or event != "c_return":
+            return
+        name, key, started_s, live_bytes = call
+        if name != "to" or now_s - started_s >= _BLOCKING_COPY_S:
+            total = self.totals[key]
+            total.calls += 1
+            total.time_s += now_s - started_s
+            if live_bytes is not None:
+                total.size_bytes = max(total.size_bytes, self._kit.vitals.live_bytes() - live_bytes)
+
+
+hide_from_compiler(SampledStep._on_profile.__code__, with_callees=True)
