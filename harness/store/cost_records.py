@@ -120,6 +120,10 @@ class StepWork:
     is_whole: bool = True
     """If the log ended early, later operators are missing and later nodes' times are estimates."""
 
+    def after(self, calls: Calls) -> list[Calls]:
+        every = [x for line in self.lines for x in line.operators]
+        return every[next(n for n, x in enumerate(every) if x is calls) + 1 :]
+
 
 @dataclass(frozen=True)
 class SparseUse:
@@ -170,6 +174,17 @@ class UnusedGradients:
 
 
 @dataclass(frozen=True)
+class RepeatedBackward:
+    """Backward passes of one step that add up gradients through the same nodes."""
+
+    loop: int
+    place: Place | None
+    passes: int
+    backward_share: float
+    """Of the step's backward time, the part that went over nodes again."""
+
+
+@dataclass(frozen=True)
 class UnusedGraph:
     """A module call whose graph no backward came through."""
 
@@ -189,8 +204,12 @@ class Operand:
     length: int
     is_whole: bool
     """False if the line only indexes it."""
+    is_searched: bool = False
+    """With `in`."""
     is_lasting: bool = False
-    """The line read the same one in the next step."""
+    """The line read the same one in its next run, and in the next step."""
+    is_reread: bool = False
+    """The line read the same one in its next run within the step."""
 
 
 @dataclass(frozen=True)
@@ -200,6 +219,8 @@ class LineValues:
     """In a step."""
     results: Literal["same", "varying", "unknown"] = "unknown"
     operands: list[Operand] = field(default_factory=list)
+    time_s: float = 0.0
+    """In a step, under the trace, which slows Python code down and native code not."""
 
 
 @dataclass(frozen=True)
@@ -208,6 +229,9 @@ class StepValues:
 
     loop: int
     lines: list[LineValues]
+    read_bytes: int | None = None
+    """From files, in a step."""
+    batch_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -220,13 +244,18 @@ class ModelInput:
     """Of its positions, those at the end that hold one and the same value in every sample."""
     extends_last: bool = False
     """It is the input of the call before, with more added."""
+    loop: int | None = None
+    has_changed: bool | None = None
+    """Any of the inputs, since the call before. None if they could not be compared."""
+    repeats_last: bool = False
+    """Both its inputs and its result are those of the call before."""
 
 
 @dataclass(frozen=True)
 class WideData:
-    """Values that were stored with more bits than they have."""
+    """Values that take more bytes than they need: by their type, or as zeros or overlaps."""
 
-    what: Literal["weights", "data"]
+    what: Literal["weights", "data", "zeros", "windows"]
     place: Place | None
     holder: str | None
     size_bytes: int
@@ -335,6 +364,7 @@ CostRecord = (
     | GraphShape
     | PassMemory
     | UnusedGradients
+    | RepeatedBackward
     | UnusedGraph
     | StepValues
     | ModelInput

@@ -196,6 +196,8 @@ class Operation:
     time_s: float
     size_bytes: int = 0
     in_module: bool = False
+    swollen_bytes: int = 0
+    """Of a join's latest sized result, if those only got larger within the step."""
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
             finally:
                 nesting.depth = depth
             if begun is not None:
-                notify("after_forward", sys._getframe(1), begun, self)
+                notify("after_forward", sys._getframe(1), begun, self, output)
             return output
 
         return call
@@ -111,7 +111,8 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
             finally:
                 nesting.depth = depth
             if not depth:
-                notify("after_backward", sys._getframe(1), outputs, perf_counter() - started_s)
+                time_s, is_retained = perf_counter() - started_s, bool(args[1:]) and args[1] is True
+                notify("after_backward", sys._getframe(1), outputs, time_s, is_retained)
             return result
 
         return backward

@@ -60,6 +60,9 @@ class Kit:
         self.hook_paths: dict[int, str] = {}
         self.on_accelerator = False
         self.nodes_per_backward = 0
+        self.has_retained_graph = False
+        """A backward has left its graph for another."""
+        self.batch_bytes = 0
         self.on_census: list[Callable[[Loop, FrameType, Inventory], None]] = []
         self.models = Models()
         self.ledger = Ledger(memory)
@@ -167,7 +170,7 @@ class Instrument:
     def before_call(self, frame: FrameType, call: Call, module: Any, inputs: list[Any]) -> None:
         pass
 
-    def after_call(self, frame: FrameType, call: Call, module: Any) -> None:
+    def after_call(self, frame: FrameType, call: Call, output: Any) -> None:
         pass
 
     def before_backward(self, frame: FrameType, graph: Graph | None, fills_all: bool) -> None:

@@ -1,7 +1,10 @@
 """The large collections that a line is about to read, found through its variables."""
 
 import dis
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
@@ -23,9 +26,18 @@ _TABLES = ("DataFrame", "Series")
 _DESCRIPTIONS = frozenset({"shape", "size", "dtype", "device", "ndim", "append", "get"})
 
 
-def _chains(code: CodeType, line: int) -> Iterator[tuple[list[str], bool]]:
-    """Each variable with its attributes, and whether the line takes more than items of it."""
-    own = [x for x in dis.get_instructions(code) if x.positions and x.positions.lineno == line]
+@lru_cache(maxsize=64)
+def _by_line(code: CodeType) -> defaultdict[int | None, list[dis.Instruction]]:
+    found: defaultdict[int | None, list[dis.Instruction]] = defaultdict(list)
+    for instruction in dis.get_instructions(code):
+        found[instruction.positions.lineno if instruction.positions else None].append(instruction)
+    return found
+
+
+def _chains(frame: FrameType) -> Iterator[tuple[list[str], bool, bool]]:
+    """Each variable with its attributes, whether it is read whole, and whether by `in`."""
+    # A `for` line comes round again without what made its iterator.
+    own = [x for x in _by_line(frame.f_code)[frame.f_lineno] if x.offset >= frame.f_lasti]
     indexed = {
         x.positions.col_offset
         for before, x in pairwise(own)
@@ -43,7 +55,9 @@ def _chains(code: CodeType, line: int) -> Iterator[tuple[list[str], bool]]:
             names.append(following.argval)
         is_counted = index > 0 and own[index - 1].argval == "len"
         is_indexed = load.positions.col_offset in indexed
-        yield names, not (is_counted or is_indexed or names[-1] in _DESCRIPTIONS)
+        is_whole = not (is_counted or is_indexed or names[-1] in _DESCRIPTIONS)
+        next_few = own[index + len(names) :][:4]
+        yield names, is_whole, any(x.opname == "CONTAINS_OP" for x in next_few)
 
 
 def _table_rows(table: Any) -> int:
@@ -79,12 +93,13 @@ def _described(name: str, value: Any, is_whole: bool) -> Operand | None:
 def operands_of(frame: FrameType, variables: dict[str, Any]) -> dict[Operand, object]:
     """Each with what tells it from another. A new array can get an old one's address."""
     found: dict[Operand, object] = {}
-    for names, is_whole in _chains(frame.f_code, frame.f_lineno or 0):
+    for names, is_whole, is_searched in _chains(frame):
         value = variables.get(names[0], dict.get(frame.f_globals, names[0]))
         used = 1
         while used < len(names) and (child := child_at(value, f".{names[used]}", None)) is not None:
             value, used = child, used + 1
         operand = _described(".".join(names[:used]), value, is_whole)
         if operand and (operand.length >= _LEAST_LENGTH or operand.sort == "arrays"):
-            found[operand] = id(value), is_array(value) and digest_of(value)
+            identity = id(value), is_array(value) and digest_of(value)
+            found[replace(operand, is_searched=is_searched)] = identity
     return found

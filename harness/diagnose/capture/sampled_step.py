@@ -7,8 +7,8 @@ sees the operators, a profile function the calls that reach none, and the tracer
 import os
 import sys
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
 from sys import getprofile, setprofile
 from threading import get_ident, main_thread
 from time import perf_counter
@@ -62,7 +62,17 @@ _LOG_BYTES, _LOG_BYTES_PER_NODE, _LOG_BYTES_PER_MARK = 2**20, 8 * 1024, 4 * 1024
 class _Total:
     calls: int = 0
     time_s: float = 0.0
-    size_bytes: int = 0
+    sizes_bytes: list[int] = field(default_factory=list)
+    """Of a join's first results, and then of ever fewer."""
+
+    @property
+    def size_bytes(self) -> int:
+        return max([0, *self.sizes_bytes[:_MOST_SIZED_JOINS]])
+
+    @property
+    def swollen_bytes(self) -> int:
+        later = self.sizes_bytes[_MOST_SIZED_JOINS:]
+        return later[-1] if len(later) > 2 and all(a < b for a, b in pairwise(later)) else 0
 
 
 class SampledStep:
@@ -182,11 +192,9 @@ class SampledStep:
             return
         if name in _JOINS and function is vars(torch).get(name):
             key: Key = ("join", line, self._kit.nesting.depth > 0)
-            live_bytes = (
-                self._kit.vitals.live_bytes()
-                if self.totals[key].calls < _MOST_SIZED_JOINS
-                else None
-            )
+            calls = self.totals[key].calls
+            if calls < _MOST_SIZED_JOINS or calls.bit_count() == 1:
+                live_bytes = self._kit.vitals.live_bytes()
         elif name in _COPIES and is_tensor(function.__self__):
             is_users_read = name != "to" and is_user_file(frame.f_code.co_filename)
             if tensor_field(function.__self__, "is_cpu") and not is_users_read:
@@ -206,7 +214,7 @@ class SampledStep:
             total.calls += 1
             total.time_s += now_s - started_s
             if live_bytes is not None:
-                total.size_bytes = max(total.size_bytes, self._kit.vitals.live_bytes() - live_bytes)
+                total.sizes_bytes.append(self._kit.vitals.live_bytes() - live_bytes)
 
 
 hide_from_compiler(SampledStep._on_profile.__code__, with_callees=True)

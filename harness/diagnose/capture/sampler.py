@@ -105,7 +105,8 @@ class Sampler:
     ) -> None:
         """`position` gives the steps so far, and the loop of the last one."""
         self.loop_code_ids: set[int] = set()
-        self.on_climb: Callable[[], None] = lambda: None
+        self.on_sample: Callable[[bool], None] = lambda _: None
+        """Told whether it found a new peak."""
         self.pid = os.getpid()
         self._ledger, self._position, self._on_fault = ledger, position, on_fault
         self._stretches: dict[Stretch, Tallies] = {}
@@ -237,7 +238,6 @@ class Sampler:
             tally.samples += 1
             if position and (position[2] or (before and before != position)):
                 tally.interpreted += 1
-            if self._ledger.sample(spot):
-                self.on_climb()
+            self.on_sample(self._ledger.sample(spot))
         finally:
             self._ledger.lock.release()

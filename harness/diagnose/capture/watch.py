@@ -27,6 +27,7 @@ from pitfalls.diagnose.capture.instruments.loaders import Loaders
 from pitfalls.diagnose.capture.instruments.model_inputs import ModelInputs
 from pitfalls.diagnose.capture.instruments.operations import Operations
 from pitfalls.diagnose.capture.instruments.peak_memory import PeakMemory
+from pitfalls.diagnose.capture.instruments.repeated_backwards import RepeatedBackwards
 from pitfalls.diagnose.capture.instruments.replicas import Replicas
 from pitfalls.diagnose.capture.instruments.time_profile import TimeProfile
 from pitfalls.diagnose.capture.instruments.unused_graphs import UnusedGraphs
@@ -42,7 +43,7 @@ from pitfalls.store.recording import LoopFound, Step, Unseen
 INSTRUMENTS = (
     *(TimeProfile, PeakMemory, BackwardPasses, GradientValues, CollectorCalls, Figures),
     *(Holders, IdleMemory, HookTables, Cycles, Loaders, Replicas, Compiler, ModelInputs),
-    *(UnusedGraphs, GraphShapes, GradientUses, LineResults, Operations),
+    *(UnusedGraphs, GraphShapes, GradientUses, RepeatedBackwards, LineResults, Operations),
 )
 _ALWAYS_RECORDED_STEPS = 16
 _LONGEST_GAP_SHARE = 0.05
@@ -127,14 +128,16 @@ class Watch:
             instrument.before_call(frame, call, module, [*inputs, *named_inputs.values()])
         return call
 
-    def after_forward(self, frame: FrameType, call: Call, module: torch.nn.Module) -> None:
+    def after_forward(
+        self, frame: FrameType, call: Call, module: torch.nn.Module, output: Any
+    ) -> None:
         if call.loop is not None:
             nodes = range(call.first_node, nodes_created() or 0)
             self.kit.ledger.is_in_pass = bool(nodes)
             is_training = attributes_of(module).get("training") is True
             self.kit.finder.after_forward(call.loop, nodes, is_training)
         for instrument in () if call.number is None else self._after_calls:
-            instrument.after_call(frame, call, module)
+            instrument.after_call(frame, call, output)
 
     def before_backward(self, frame: FrameType, outputs: Any, fills_all: bool) -> None:
         if _site_of_step(frame):
@@ -143,10 +146,13 @@ class Watch:
             for instrument in self._listening_to("before_backward"):
                 instrument.before_backward(frame, graph, fills_all)
 
-    def after_backward(self, frame: FrameType, outputs: Any, time_s: float) -> None:
+    def after_backward(
+        self, frame: FrameType, outputs: Any, time_s: float, is_retained: bool
+    ) -> None:
         if not (site := _site_of_step(frame)):
             return
         self.kit.ledger.is_in_pass = False
+        self.kit.has_retained_graph |= is_retained
         for instrument in self._on_backward:
             instrument.after_backward(site, outputs, time_s)
         finder = self.kit.finder

@@ -3,17 +3,9 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    costliest_line,
-    duration,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import costliest_line, duration, seconds
 from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.cost_records import (
-    CompileBypassed,
-    Compiled,
-    GraphBreak,
-)
+from pitfalls.store.cost_records import CompileBypassed, Compiled, GraphBreak
 
 WARM_UP_COMPILES = 4
 """Training and evaluation, each also with a last, smaller batch."""

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    CopiedPages,
-)
+from pitfalls.store.cost_records import CopiedPages
 
 COSTLY_COPIED_BYTES = 8 * 2**20
 """In one worker."""

@@ -4,17 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    COSTLY_SHARE,
-    Costs,
-    costliest_line,
-    duration,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import COSTLY_SHARE, Costs, costliest_line, duration, seconds
 from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.cost_records import (
-    Spent,
-)
+from pitfalls.store.cost_records import Spent
 from pitfalls.store.place import Place
 
 LEAST_SHARE = 0.45

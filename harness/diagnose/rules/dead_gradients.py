@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.cost_records import (
-    ZeroGradients,
-)
+from pitfalls.store.cost_records import ZeroGradients
 
 LEAST_LOOKS = 5
 LEAST_ZERO_SHARE = 0.5

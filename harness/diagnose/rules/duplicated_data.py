@@ -5,10 +5,7 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.cost_records import (
-    FirstBatch,
-    Loader,
-)
+from pitfalls.store.cost_records import FirstBatch, Loader
 
 
 def _finding(copies: int, finding: Finding) -> Finding:

@@ -3,16 +3,9 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    duration,
-    elements,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import duration, elements, seconds
 from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.cost_records import (
-    GraphShape,
-    StepWork,
-)
+from pitfalls.store.cost_records import GraphShape, StepWork
 from pitfalls.store.recording import Backwards, BusiestLine
 
 HUGE_NODES = 10_000
@@ -25,10 +18,14 @@ PARALLEL_WIDTH = 16
 """The gates and layers of a recurrence give less, and its turns cannot run at once."""
 SCALAR_ELEMENTS = 4
 LEAST_SHARE = 0.4
+_DRAWS = ("multinomial", "normal", "bernoulli")
 
 
 def _is_avoidable(evidence: Evidence, work: StepWork | None) -> bool:
     """Its branches are independent, or its nodes work on single numbers."""
+    every = (x for line in (work.lines if work else ()) for x in line.operators)
+    if sum(x.count for x in every if x.name in _DRAWS) >= PARALLEL_WIDTH:
+        return False  # an agent's next input depends on what it drew, which no graph shows
     if any(x.width >= PARALLEL_WIDTH for x in evidence.recording.of(GraphShape)):
         return True
     lines = [line for line in work.lines if line.backward] if work else []

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    DeadVariable,
-    Levels,
-)
+from pitfalls.store.cost_records import DeadVariable, Levels
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:

@@ -6,13 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from pitfalls.diagnose.findings import (
-    LEAST_STEPS,
-    Diagnosis,
-    Ending,
-    Finding,
-    ProcessSummary,
-)
+from pitfalls.diagnose.findings import LEAST_STEPS, Diagnosis, Ending, Finding, ProcessSummary
 from pitfalls.diagnose.rules import (
     anomaly_mode,
     compilation,
@@ -42,6 +36,7 @@ from pitfalls.diagnose.rules import (
     pinned_storage,
     quadratic_copy,
     ranking,
+    redundant_data,
     reference_cycle,
     repeated_work,
     retained_graph,
@@ -64,7 +59,7 @@ RULES = (
     *(retained_graph, pinned_storage, growing_container, quadratic_copy, reference_cycle),
     *(open_descriptors, open_figures, hook_pileup, copy_on_read, subnormals, dead_gradients),
     *(anomaly_mode, gc_per_step, host_sync, compilation, duplicated_data, needless_collective),
-    *(unused_graph, unused_gradients, late_release, idle_memory, wide_type),
+    *(unused_graph, unused_gradients, late_release, idle_memory, wide_type, redundant_data),
     *(needless_copy, large_temporary, wasted_work, dense_gradient, huge_graph),
     *(repeated_work, per_sample_work, per_element_work, slow_conversion),
     *(worker_restarts, loader_wait, unexplained_growth, memory_spike, costly_line, out_of_memory),

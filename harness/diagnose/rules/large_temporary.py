@@ -5,18 +5,9 @@ from itertools import zip_longest
 from math import prod
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    COSTLY_BYTES,
-    ITEM_BYTES,
-    Costs,
-    elements,
-)
+from pitfalls.diagnose.rules.costs import COSTLY_BYTES, ITEM_BYTES, Costs, elements
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    Calls,
-    LineWork,
-    StepWork,
-)
+from pitfalls.store.cost_records import Calls, LineWork, StepWork
 
 LEAST_RATIO = 8
 LEAST_TOKENS = 128
@@ -24,45 +15,25 @@ COSTLY_PRODUCT_BYTES = 96 * 2**20
 """A matrix product is the right way to get its values. Only its size can be wrong."""
 CHUNKED_CALLS = 3
 _ELEMENTWISE = (
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "maximum",
-    "minimum",
+    *("add", "sub", "mul", "div", "maximum", "minimum"),
+    *("eq", "ne", "lt", "le", "gt", "ge"),
 )
 _PRODUCTS = ("matmul", "mm", "bmm")
-_REDUCING = frozenset(
-    [
-        "sum",
-        "mean",
-        "norm",
-        "linalg_norm",
-        "linalg_vector_norm",
-        "max",
-        "min",
-        "amax",
-        "amin",
-        "argmax",
-        "argmin",
-        "topk",
-        "sort",
-        "argsort",
-        "logsumexp",
-        "any",
-        "all",
-        "diag",
-        "diagonal",
-        "trace",
-    ]
+_REDUCING = (
+    *("sum", "mean", "var", "std", "norm", "linalg_norm", "linalg_vector_norm", "logsumexp"),
+    *("max", "min", "amax", "amin", "argmax", "argmin", "median", "topk", "sort", "argsort"),
+    *("any", "all", "diag", "diagonal", "trace"),
 )
-_LAYERS = ("linear", "conv", "batch_norm", "layer_norm", "group_norm", "cross_entropy", "addmm")
+_LAYERS = (
+    "linear",
+    "conv",
+    "batch_norm",
+    "layer_norm",
+    "group_norm",
+    "cross_entropy",
+    "addmm",
+    "embedding",
+)
 
 
 def _result_elements(calls: Calls) -> int:
@@ -111,8 +82,19 @@ def _attention(costs: Costs, work: StepWork, line: LineWork, calls: Calls) -> It
     yield from costs.priced(finding, saves_bytes=costs.within_steps(matrices * matrix_bytes))
 
 
+def _allocated_elements(costs: Costs, work: StepWork, line: LineWork, calls: Calls) -> int:
+    """Of any other operator's result: what the next one reads, if the line allocated that much."""
+    allocated_bytes = dict(costs.peak.by_line).get(line.place, 0) if costs.peak else 0
+    if allocated_bytes < COSTLY_BYTES or not calls.shapes[0] or calls.name.startswith(_LAYERS):
+        return 0
+    later = work.after(calls)
+    count = elements(later[0]) if later else 0
+    is_new = all(any(x is y for y in later) for _, x in _readers(work, count))
+    return count if is_new and allocated_bytes >= 0.8 * count * ITEM_BYTES else 0
+
+
 def _reduced(costs: Costs, work: StepWork, line: LineWork, calls: Calls) -> Iterator[Finding]:
-    count = _result_elements(calls)
+    count = _result_elements(calls) or _allocated_elements(costs, work, line, calls)
     if count < LEAST_RATIO * elements(calls):
         return
     readers = _readers(work, count)
@@ -123,8 +105,8 @@ def _reduced(costs: Costs, work: StepWork, line: LineWork, calls: Calls) -> Iter
     finding = Finding(
         "large_temporary",
         "pairwise_broadcast",
-        f"{calls.name} of shapes {calls.shapes[0]} and {calls.shapes[1]} builds a far larger "
-        "tensor, which is then only reduced.",
+        f"{calls.name} of {' and '.join(str(x) for x in calls.shapes[:2] if x)} builds a far "
+        "larger tensor, which is then only reduced.",
         f"{size(size_bytes)} for each tensor of that size",
         "Use a matrix product or torch.cdist, or work in chunks."
         if is_broadcast

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    GraphShape,
-    PassMemory,
-)
+from pitfalls.store.cost_records import GraphShape, PassMemory
 
 LEAST_TERMS = 3
 LEAST_GRADIENT_BYTES = 8 * 2**20

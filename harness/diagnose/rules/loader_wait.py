@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import LEAST_STEPS, Finding
-from pitfalls.diagnose.rules.costs import (
-    costliest_line,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import costliest_line, seconds
 from pitfalls.diagnose.rules.evidence import Evidence
 
 COSTLY_LOADING_S = 5e-3
@@ -52,9 +49,8 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         saves_s = idle_s if is_idle else min(loading_s, rest_s) * (loader.spare_cores > 0)
         if not (is_idle or loader.on_accelerator):
             least_share = LEAST_OVERLAP_SHARE
-            is_note |= loading_s / evidence.timeline.steps < HEAVY_SAMPLE_S * (
-                loader.batch_size or 1
-            )
+            sample_s = loading_s / evidence.timeline.steps / (loader.batch_size or 1)
+            is_note |= sample_s < HEAVY_SAMPLE_S
     finding = Finding(
         "loader_wait",
         "loader_no_workers",

@@ -5,10 +5,7 @@ from math import prod
 
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    Levels,
-    ModelInput,
-)
+from pitfalls.store.cost_records import Levels, ModelInput
 
 COSTLY_EXCESS_BYTES = 128 * 2**20
 NOTABLE_EXCESS_BYTES = 32 * 2**20
@@ -41,7 +38,8 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     calls = [x for x in inputs if x.stack and peak.stack[-len(x.stack) :] == x.stack]
     call = max(calls, key=lambda x: prod(x.shape), default=None)
     ratio = prod(call.shape) / max(1, min(prod(x.shape) for x in inputs)) if call else 0
-    cost = f"{size(peak.size_bytes)} at the peak, against {size(peak.size_bytes - excess_bytes)} in a step"
+    step_bytes = peak.size_bytes - excess_bytes
+    cost = f"{size(peak.size_bytes)} at the peak, against {size(step_bytes)} in a step"
     if call and ratio >= LARGER_BATCH_RATIO:
         finding = Finding(
             "memory_spike",

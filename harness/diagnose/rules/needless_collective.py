@@ -3,16 +3,9 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    Costs,
-    costliest_line,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import Costs, costliest_line, seconds
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    Replicated,
-    StepWork,
-)
+from pitfalls.store.cost_records import Replicated, StepWork
 
 LEAST_SHARE = 0.12
 LEAST_SMALL_CALLS = 3

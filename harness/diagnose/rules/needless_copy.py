@@ -3,17 +3,9 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    ITEM_BYTES,
-    Costs,
-    costliest_line,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import ITEM_BYTES, Costs, costliest_line, seconds
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    LineWork,
-    StepWork,
-)
+from pitfalls.store.cost_records import LineWork, StepWork
 
 LEAST_REPEATS = 4
 _REPEATING = ("repeat", "tile", "repeat_interleave")

@@ -5,13 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    costliest_line,
-)
+from pitfalls.diagnose.rules.costs import costliest_line
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    OpenFigures,
-)
+from pitfalls.store.cost_records import OpenFigures
 
 LEAST_FIGURES = 8
 LEAST_RISES = 3

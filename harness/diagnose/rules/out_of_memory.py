@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding, Memory
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    OutOfMemory,
-)
+from pitfalls.store.cost_records import OutOfMemory
 from pitfalls.store.recording import Step
 
 _ADVICE = {
@@ -47,7 +45,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     yield Finding(
         "out_of_memory",
         None if has_leak else "pairwise_broadcast" if is_one_request else "attention_low_ram",
-        "The process was killed while its memory climbed here, as happens when a system has none left."
+        "The process was killed while its memory climbed here, as when a system has none left."
         if peak.is_rising
         else "One allocation in this line is larger than everything else together, and it failed."
         if is_one_request

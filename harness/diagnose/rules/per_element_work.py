@@ -4,19 +4,9 @@ from collections.abc import Iterator
 from math import prod
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    Costs,
-    costliest_line,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import Costs, costliest_line, seconds
 from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.cost_records import (
-    Calls,
-    GraphShape,
-    LineWork,
-    StepValues,
-    StepWork,
-)
+from pitfalls.store.cost_records import Calls, GraphShape, LineWork, StepValues, StepWork
 from pitfalls.store.place import Place
 
 LEAST_PICKS = 64
@@ -26,6 +16,7 @@ CHEAP_CALL_S = 15e-6
 LEAST_ARRAY_RUNS = 500
 CHEAP_RUN_S = 10e-6
 LEAST_SHARE = 0.3
+_CALL_WITH_PYTHON_S = 50e-6
 _SEQUENTIAL_WIDTH = 16
 _BATCHED = ("linear", "addmm", "mm", "bmm", "matmul", "conv", "lstm_cell", "gru_cell", "rnn_")
 _FIX = (
@@ -65,7 +56,8 @@ def _on_tensors(evidence: Evidence, work: StepWork) -> Iterator[Finding]:
     cheap = [
         x for x in busy if sum(y.time_s for y in x.operators) <= CHEAP_CALL_S * counts[x.place]
     ]
-    picks = max((_picks(x) for line in cheap for x in line.operators), default=0)
+    taken = ((line.place, _picks(x)) for line in cheap for x in line.operators)
+    picks = max((n for place, n in taken if _repeats_beyond_batch(costs, place, n)), default=0)
     calls = sum(counts[x.place] for x in cheap)
     if picks < LEAST_PICKS or calls < LEAST_CALLS or _is_recurrence(evidence, work, busy):
         return
@@ -78,7 +70,9 @@ def _on_tensors(evidence: Evidence, work: StepWork) -> Iterator[Finding]:
         max(cheap, key=lambda x: costs.line_s(work, x)).place,
         count=calls,
     )
-    time_s = sum(costs.line_s(work, x) for x in cheap)
+    # A line can do more than its small operators.
+    most_s = _CALL_WITH_PYTHON_S * calls * costs.steps_in(work.loop)
+    time_s = min(most_s, sum(costs.line_s(work, x) for x in cheap))
     yield from costs.priced(finding, time_s=time_s, avoidable=0.95, least_share=LEAST_SHARE)
 
 

@@ -3,18 +3,9 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    Costs,
-    costliest_line,
-    duration,
-    seconds,
-)
-from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.cost_records import (
-    LineValues,
-    StepValues,
-    StepWork,
-)
+from pitfalls.diagnose.rules.costs import Costs, costliest_line, duration, seconds
+from pitfalls.diagnose.rules.evidence import Evidence, size
+from pitfalls.store.cost_records import LineValues, StepValues, StepWork
 
 COSTLY_ROWS = 500
 """Batches up to that size are what most loaders have."""
@@ -22,6 +13,10 @@ NOTABLE_ROWS = 128
 COSTLY_ROWS_SHARE = 0.35
 CHEAP_ROW_S = 30e-6
 LEAST_RUNS = 8
+LEAST_MASKS = 32
+LEAST_READ_BYTES = 4 * 2**20
+LEAST_READ_RATIO = 100
+"""A crop of a decoded photograph stays well under this."""
 LEAST_SEARCHED = 2_000
 # No search is quicker than this for each item, so a line that is cannot have read them all.
 _LEAST_S_PER_ITEM = {
@@ -31,20 +26,9 @@ _LEAST_S_PER_ITEM = {
     "objects": 3e-9,
     "arrays": 3e-9,
 }
-_FETCHING = frozenset(
-    [
-        "select",
-        "stack",
-        "empty",
-        "to",
-        "lift_fresh",
-        "detach_",
-        "randperm",
-        "random_",
-        "item",
-        "resolve_conj",
-        "resolve_neg",
-    ]
+_FETCHING = (
+    *("select", "stack", "empty", "to", "lift_fresh", "detach_"),
+    *("randperm", "random_", "item", "resolve_conj", "resolve_neg"),
 )
 
 
@@ -62,7 +46,7 @@ def _row_by_row(costs: Costs, work: StepWork) -> Iterator[Finding]:
         finding = Finding(
             "per_sample_work",
             "loader_row_by_row",
-            "The loader only picks rows out of data in memory, one at a time, and stacks them again.",
+            "The loader only picks rows out of memory, one at a time, and stacks them again.",
             f"{rows:,} rows in a batch",
             "Index the tensors once for each batch, by hand or with "
             "DataLoader(batch_size=None, sampler=BatchSampler(...)).",
@@ -78,25 +62,52 @@ def _row_by_row(costs: Costs, work: StepWork) -> Iterator[Finding]:
 def _searched(costs: Costs, traced: StepValues, line: LineValues) -> Iterator[Finding]:
     spent = [x for x in costs.at(line.place) if x.phase in ("loading", "other")]
     spent = [x for x in spent if x.activity in (None, "library", "pandas", "row_lookup")]
-    run_s = seconds(spent) / costs.steps_in(traced.loop) / line.runs
+    steps, time_s = costs.steps_in(traced.loop), seconds(spent)
     for operand in sorted(line.operands, key=lambda x: -x.length):
+        if operand.is_searched:  # the sampler only gets its turn at a later line
+            outside = (x for x in costs.in_loop(traced.loop) if x.phase in ("loading", "other"))
+            time_s = max(time_s, min(line.time_s * steps, seconds(outside)))
+        run_s = time_s / steps / line.runs
         is_read = operand.is_whole and run_s >= operand.length * _LEAST_S_PER_ITEM[operand.sort]
         # Arithmetic on all of some floats, once in a step, is what a model or a simulator does.
         is_lookup = line.runs >= LEAST_RUNS or operand.sort != "floats"
-        if operand.is_lasting and operand.length >= LEAST_SEARCHED and is_read and is_lookup:
+        is_masked = operand.is_reread and operand.sort == "array" and line.runs >= LEAST_MASKS
+        is_again = is_masked or (operand.is_lasting and is_lookup)
+        if is_again and operand.length >= LEAST_SEARCHED and is_read:
             finding = Finding(
                 "per_sample_work",
                 "dataframe_row_lookup",
                 f"Each run of this line goes through all {operand.length:,} items of the same "
                 "collection again.",
                 f"{duration(run_s)} for each of {line.runs:,.0f} runs in a step",
-                "Build what is needed once: an index, a dict or a set to look things up in.",
+                "Build what is needed once: an index, a dict or a set to look things up in."
+                if operand.is_lasting
+                else "Group them in one pass, with bincount, index_add or scatter_reduce.",
                 line.place,
                 holder=operand.name,
                 count=line.runs,
             )
-            yield from costs.priced(finding, time_s=seconds(spent), avoidable=0.95)
+            yield from costs.priced(finding, time_s=time_s, avoidable=0.95)
             return
+
+
+def _read_and_dropped(costs: Costs, traced: StepValues) -> Iterator[Finding]:
+    read_bytes = traced.read_bytes or 0
+    if (
+        read_bytes >= max(LEAST_READ_BYTES, LEAST_READ_RATIO * traced.batch_bytes)
+        and traced.batch_bytes
+    ):
+        spent = [x for x in costs.in_loop(traced.loop) if x.phase in ("loading", "other")]
+        finding = Finding(
+            "per_sample_work",
+            None,
+            "Each step reads far more from files than goes into its batch.",
+            f"{size(read_bytes)} read for a batch of {size(traced.batch_bytes)}",
+            "Read the file once and keep it, map it into memory, or read only the part needed.",
+            place := costliest_line(spent),
+        )
+        own = (x for x in spent if place in x.stack)
+        yield from costs.priced(finding, time_s=seconds(own), avoidable=0.95)
 
 
 def _through_pandas(costs: Costs) -> Iterator[Finding]:
@@ -123,6 +134,8 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     for work in costs.logged_steps:
         yield from _row_by_row(costs, work)
     for traced in costs.traced_steps:
-        for line in (x for x in traced.lines if x.results != "same"):
+        yield from _read_and_dropped(costs, traced)
+        loaders = {x.place for x in costs.loaders}
+        for line in (x for x in traced.lines if x.results != "same" and x.place not in loaders):
             yield from _searched(costs, traced, line)
     yield from _through_pandas(costs)

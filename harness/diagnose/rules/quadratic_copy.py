@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.rules.costs import seconds
 from pitfalls.diagnose.rules.evidence import Evidence, size, until
 from pitfalls.diagnose.rules.piles import Climb
 from pitfalls.diagnose.rules.timeline import LoopSteps
@@ -18,6 +19,8 @@ CACHE_BOUNDS = (64 * 2**20, 0.5)
 COPY_BYTES_PER_S = 4e9
 """To estimate a copy's time. An accelerator is faster, which only makes this cautious."""
 _LEAST_SAMPLES = 4
+_LEAST_JOINS = 32
+_LEAST_SWELLING = 5
 _FIX = "Keep the pieces in a list and join them once, or fill a tensor allocated beforehand."
 
 
@@ -92,7 +95,27 @@ def _is_notable(finding: Finding) -> bool:
     return (finding.bytes_per_step or 0) >= COSTLY_BYTES
 
 
+def _within_a_step(evidence: Evidence) -> Iterator[Finding]:
+    costs = evidence.costs
+    samples = (x for x in evidence.recording.of(Sample) if x.loop in evidence.timeline.loops)
+    joins = {x.place: (y.loop, x) for y in samples for x in y.operations if x.swollen_bytes}
+    for place, (loop, join) in joins.items():
+        if join.calls >= _LEAST_JOINS and join.swollen_bytes >= _LEAST_SWELLING * join.size_bytes:
+            finding = Finding(
+                "quadratic_copy",
+                "cat_in_loop",
+                "Within each step, everything collected so far is joined again at every turn.",
+                f"{join.calls:,} joins in a step, which grow past {size(join.swollen_bytes)}",
+                "Keep the pieces in a list, and join them once.",
+                place,
+                count=join.calls,
+            )
+            time_s = min(seconds(costs.at(place)), join.time_s * costs.steps_in(loop))
+            yield from costs.priced(finding, time_s=time_s, avoidable=0.95)
+
+
 def findings(evidence: Evidence) -> Iterator[Finding]:
+    yield from _within_a_step(evidence)
     arrays = (x for x in evidence.swells if x.pile.largest.item in ("tensor", "array"))
     rebuilt = [_rebuilt(evidence, climb) for climb in arrays]
     yield from filter(_is_notable, rebuilt)

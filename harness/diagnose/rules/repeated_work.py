@@ -4,25 +4,77 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    Costs,
-    costliest_line,
-    seconds,
-)
+from pitfalls.diagnose.findings import LEAST_STEPS, Finding
+from pitfalls.diagnose.rules.costs import Costs, costliest_line, seconds
 from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.cost_records import (
-    ModelInput,
-    Spent,
-    StepValues,
-    StepWork,
-)
+from pitfalls.store.cost_records import ModelInput, RepeatedBackward, Spent, StepValues, StepWork
 from pitfalls.store.place import Place
 
 LEAST_TEXT_STEPS = 16
+LEAST_PASS_BATCHES = 4
+LEAST_EVALUATION_SHARE = 0.5
 ASSUMED_REDONE_SHARE = 0.5
 """Where the text grew too little to show what a short one costs."""
 _PRODUCTS = ("linear", "addmm", "matmul", "lstm", "gru")
+
+
+def _is_fed_anew(evidence: Evidence, loop: int) -> bool:
+    """A loop that trains on one fixed batch only stands in for one that has data."""
+    return any(x.has_changed and x.loop == loop for x in evidence.recording.of(ModelInput))
+
+
+def _same_calls(evidence: Evidence) -> Iterator[Finding]:
+    costs = evidence.costs
+    latest = {tuple(x.stack): x for x in evidence.recording.of(ModelInput) if x.stack}
+    for call in latest.values():
+        if call.repeats_last and call.loop is not None and _is_fed_anew(evidence, call.loop):
+            finding = Finding(
+                "repeated_work",
+                "table_rebuilt_in_forward",
+                "This call gives a module the same inputs again, and gets the same result.",
+                "",
+                "Call it once, outside the loop, and keep the result.",
+                call.stack[0],
+            )
+            spent = (x for x in costs.spent if x.stack[-len(call.stack) :] == call.stack)
+            yield from costs.priced(finding, time_s=seconds(spent))
+
+
+def _same_nodes(costs: Costs, repeated: RepeatedBackward) -> Iterator[Finding]:
+    finding = Finding(
+        "repeated_work",
+        None,
+        f"{repeated.passes} backward passes go through the same nodes, and their gradients are "
+        "only added up.",
+        "",
+        "Add up the losses, and call backward once.",
+        repeated.place,
+        count=repeated.passes,
+    )
+    backward_s = seconds(x for x in costs.in_loop(repeated.loop) if x.phase == "backward")
+    yield from costs.priced(finding, time_s=repeated.backward_share * backward_s)
+
+
+def _evaluations(evidence: Evidence) -> Iterator[Finding]:
+    costs, timeline = evidence.costs, evidence.timeline
+    steps = sum(x.steps for x in timeline.of_kind("training"))
+    passes = [x for x in timeline.of_kind("forward") if x.steps >= LEAST_PASS_BATCHES * steps]
+    spent = [x for loop in passes for x in costs.in_loop(loop.number)]
+    for loader in costs.loaders if steps >= LEAST_STEPS else ():
+        is_theirs = any(loader.place in x.stack for x in spent) or len(costs.loaders) == 1
+        if is_theirs and 0.9 * steps <= loader.starts <= 1.1 * steps + 1:
+            finding = Finding(
+                "repeated_work",
+                None,
+                "The model goes through the whole of this loader after every single update.",
+                f"{loader.starts:,} passes in {steps:,} training steps",
+                "Evaluate every so many steps.",
+                loader.place,
+                costliest_line(spent),
+            )
+            yield from costs.priced(
+                finding, time_s=seconds(spent), avoidable=0.9, least_share=LEAST_EVALUATION_SHARE
+            )
 
 
 def _same_results(evidence: Evidence, traced: StepValues) -> Iterator[Finding]:
@@ -30,6 +82,7 @@ def _same_results(evidence: Evidence, traced: StepValues) -> Iterator[Finding]:
     # A loop in which nothing changes is a benchmark.
     if evidence.timeline.loops[traced.loop].kind == "forward" and "varying" not in results.values():
         return
+    is_fed = _is_fed_anew(evidence, traced.loop)
     by_line: dict[Place, list[Spent]] = {}
     for spent in evidence.costs.in_loop(traced.loop):
         outermost = None
@@ -37,7 +90,7 @@ def _same_results(evidence: Evidence, traced: StepValues) -> Iterator[Finding]:
             if results.get(place) == "varying":
                 break
             outermost = place if results.get(place) == "same" else outermost
-        if outermost and spent.activity != "worker_wait":
+        if outermost and spent.activity != "worker_wait" and (is_fed or spent.activity != "layer"):
             by_line.setdefault(outermost, []).append(spent)
     if by_line:
         finding = Finding(
@@ -94,6 +147,10 @@ def _whole_text(evidence: Evidence, work: StepWork) -> Iterator[Finding]:
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     costs = evidence.costs
+    yield from _same_calls(evidence)
+    yield from _evaluations(evidence)
+    for repeated in {x.place: x for x in evidence.recording.of(RepeatedBackward)}.values():
+        yield from _same_nodes(costs, repeated)
     for traced in costs.traced_steps:
         yield from _same_results(evidence, traced)
     for work in costs.logged_steps:

@@ -3,17 +3,9 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    Costs,
-    costliest_line,
-    elements,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import Costs, costliest_line, elements, seconds
 from pitfalls.diagnose.rules.evidence import Evidence
-from pitfalls.store.cost_records import (
-    LineWork,
-    StepWork,
-)
+from pitfalls.store.cost_records import LineWork, StepWork
 
 LEAST_NUMBERS = 10_000
 LEAST_S_PER_NUMBER = 10e-9
@@ -34,7 +26,7 @@ def _from_lists(costs: Costs, work: StepWork, line: LineWork) -> Iterator[Findin
             "tensor_from_arrays",
             "A tensor is built from a Python list, one number at a time.",
             f"{numbers:,} numbers in a step",
-            "Join arrays with np.stack or torch.stack, and keep numbers in arrays and not in lists.",
+            "Join arrays with np.stack or torch.stack, and keep numbers in arrays, not in lists.",
             line.place,
             count=numbers,
         )

@@ -3,14 +3,9 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import seconds
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    PassMemory,
-    UnusedGradients,
-)
+from pitfalls.store.cost_records import PassMemory, UnusedGradients
 
 LEAST_SHARE = 0.15
 """The evidence is certain and the fix is one call, so a smaller saving counts."""
@@ -21,7 +16,8 @@ COSTLY_S = 5e-3
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     costs, records = evidence.costs, evidence.recording.of(UnusedGradients)
-    if (unused := max(records, key=lambda x: x.backward_share, default=None)) is None:
+    unused = max(records, key=lambda x: x.backward_share, default=None)
+    if unused is None or evidence.has_found("retained_graph"):
         return
     backward = costs.where(lambda x: x.phase == "backward" and unused.backward in x.stack)
     time_s = unused.backward_share * seconds(backward)
@@ -32,9 +28,9 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     finding = Finding(
         "unused_gradients",
         "gan_missing_detach" if unused.is_discarded else "backbone_not_frozen",
-        "Backward runs on through this call, to gradients that are cleared before any step uses them."
+        "Backward runs on through this call, to gradients that are cleared unused."
         if unused.is_discarded
-        else "Backward runs through this call, to weights that no optimizer has and that never change.",
+        else "Backward runs through this call, to weights that no optimizer ever changes.",
         f"{size(unused.size_bytes)} of gradients",
         "Detach its result, or make it under torch.no_grad()."
         if unused.is_discarded

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    UnusedGraph,
-)
+from pitfalls.store.cost_records import UnusedGraph
 
 FREED_SHARE = 0.85
 """Of the activations. Without a graph, a layer's input and output are still alive together."""
@@ -23,7 +21,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         finding = Finding(
             "unused_graph",
             "eval_without_no_grad",
-            "This call builds an autograd graph and saves its activations, and no backward uses it.",
+            "This call builds an autograd graph with its activations, and no backward uses it.",
             f"{size(graph.size_bytes)} saved by one call",
             "Run it under torch.no_grad().",
             graph.stack[0],

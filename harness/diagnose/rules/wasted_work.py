@@ -4,17 +4,9 @@ from collections.abc import Iterator
 from math import prod
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    ITEM_BYTES,
-    Costs,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import ITEM_BYTES, Costs, elements, seconds
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    GraphShape,
-    ModelInput,
-    StepWork,
-)
+from pitfalls.store.cost_records import Calls, GraphShape, LineWork, ModelInput, StepWork
 from pitfalls.store.place import Place
 
 LEAST_PADDING_SHARE = 0.5
@@ -22,7 +14,14 @@ LEAST_BATCHES = 3
 MOST_SCORED_SHARE = 0.4
 MOST_ONES_SHARE = 0.01
 LEAST_KEPT_RATIO = 8
+LEAST_MADE_ELEMENTS = 2**15
 _PICKING = frozenset({"select", "slice"})
+_CHEAPER_WAYS = {
+    "eye": "Use torch.nn.functional.one_hot.",
+    "sort": "Use topk or kthvalue.",
+    "argsort": "Use topk.",
+    "randperm": "Draw with torch.randint, or shuffle once for each epoch.",
+}
 
 
 def _padding(evidence: Evidence) -> Iterator[Finding]:
@@ -41,9 +40,8 @@ def _padding(evidence: Evidence) -> Iterator[Finding]:
                 "Pad each batch only to its own longest sample.",
                 stack[0],
             )
-            model = evidence.costs.where(
-                lambda x, call=stack[0]: x.phase == "backward" or call in x.stack  # type: ignore[misc]
-            )
+            spent = evidence.costs.spent
+            model = (x for x in spent if x.phase == "backward" or stack[0] in x.stack)
             yield from evidence.costs.priced(finding, time_s=seconds(model), avoidable=share)
 
 
@@ -59,7 +57,7 @@ def _sparse_uses(evidence: Evidence) -> Iterator[Finding]:
             fix = "Look the rows up by index, with nn.Embedding or nn.EmbeddingBag."
         elif use.what == "ignored_targets" and use.used_share <= MOST_SCORED_SHARE:
             case, copies = "unused_logits", 3  # the log-probabilities, and two gradients
-            cause = f"Scores are computed for every target, and the loss ignores {1 - use.used_share:.0%}."
+            cause = f"All targets get scores, and the loss ignores {1 - use.used_share:.0%}."
             fix = "Select the positions that have a label before the output layer."
         else:
             continue
@@ -101,8 +99,43 @@ def _picked_from(costs: Costs, work: StepWork) -> Iterator[Finding]:
                 )
 
 
+def _is_only_picked_from(calls: Calls, later: list[Calls]) -> bool:
+    if not later or later[0].name not in (("index",) if calls.name == "eye" else _PICKING):
+        return False
+    count = elements(later[0])
+    is_its_result = count == elements(calls) or not calls.shapes[0]
+    whole = (x for x in later if elements(x) == count and x.name not in (*_PICKING, "index"))
+    return is_its_result and count >= LEAST_MADE_ELEMENTS and next(whole, None) is None
+
+
+def _is_multiplied(calls: Calls, later: list[Calls]) -> bool:
+    """A vector that was spread over a diagonal."""
+    side = calls.shapes[0][-1] if calls.shapes[0] else 0
+    is_vector = calls.name == "diag_embed" or len(calls.shapes[0]) == 1
+    shapes = (shape for x in later if x.name in ("matmul", "mm", "bmm") for shape in x.shapes)
+    return is_vector and side**2 >= LEAST_MADE_ELEMENTS and [side, side] in (x[-2:] for x in shapes)
+
+
+def _made_in_full(costs: Costs, work: StepWork, line: LineWork) -> Iterator[Finding]:
+    for calls in line.operators:
+        if calls.name in _CHEAPER_WAYS and _is_only_picked_from(calls, work.after(calls)):
+            cause = f"{calls.name} works out all of a large result, and only a part is taken."
+            fix = _CHEAPER_WAYS[calls.name]
+            own_share = calls.time_s / max(1e-9, sum(x.time_s for x in line.operators))
+        elif calls.name in ("diag", "diag_embed") and _is_multiplied(calls, work.after(calls)):
+            cause = "A matrix product only scales rows or columns, by way of a diagonal matrix."
+            fix, own_share = "Multiply by the vector, with broadcasting.", 1.0
+        else:
+            continue
+        finding = Finding("wasted_work", None, cause, "", fix, line.place)
+        yield from costs.priced(finding, time_s=own_share * costs.line_s(work, line), avoidable=0.9)
+
+
 def findings(evidence: Evidence) -> Iterator[Finding]:
     yield from _padding(evidence)
     yield from _sparse_uses(evidence)
     for work in evidence.costs.logged_steps:
-        yield from _picked_from(evidence.costs, work)
+        if work.is_whole:  # or a reader may have been missed
+            yield from _picked_from(evidence.costs, work)
+        for line in work.lines:
+            yield from _made_in_full(evidence.costs, work, line)

@@ -3,13 +3,9 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import seconds
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import (
-    WideData,
-)
+from pitfalls.store.cost_records import WideData
 
 COSTLY_WEIGHT_BYTES = 4 * 2**20
 """In a smaller model, calls and not arithmetic take the time."""
@@ -34,7 +30,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             yield from costs.priced(
                 finding, time_s=seconds(model), avoidable=0.5, saves_bytes=saves_bytes
             )
-        elif peak:
+        elif wide.what == "data" and peak:
             largest = peak.by_line[0][0] if peak.by_line else None
             finding = Finding(
                 "wide_type",

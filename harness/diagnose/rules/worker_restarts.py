@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 
 from pitfalls.diagnose.findings import Finding
-from pitfalls.diagnose.rules.costs import (
-    costliest_line,
-    seconds,
-)
+from pitfalls.diagnose.rules.costs import costliest_line, seconds
 from pitfalls.diagnose.rules.evidence import Evidence
 
 LEAST_STARTS = 5

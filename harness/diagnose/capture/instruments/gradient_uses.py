@@ -36,7 +36,7 @@ class _Pass:
     passes: int = 0
 
 
-def _is_cleared(weight: Any) -> bool:
+def is_cleared(weight: Any) -> bool:
     gradient = tensor_field(weight, "grad")
     values = values_of(gradient)
     return gradient is None or (values is not None and not sample_of(values).any())
@@ -62,7 +62,7 @@ class GradientUses(Instrument):
         kit, optimized = self.kit, self.kit.models.optimized()
         for one in self._passes:
             one.passes += 1
-            cleared = {x for x in one.awaited if x in optimized and _is_cleared(optimized[x])}
+            cleared = {x for x in one.awaited if x in optimized and is_cleared(optimized[x])}
             one.discarded |= cleared
             one.awaited -= cleared
         self._settle()

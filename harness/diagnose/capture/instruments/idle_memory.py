@@ -13,15 +13,15 @@ from pitfalls.diagnose.capture.census import Inventory, Tally, loader_scopes, sc
 from pitfalls.diagnose.capture.kinds import kind_of
 from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.places import Line, user_frames
+from pitfalls.diagnose.capture.redundancy import redundancy_of
 from pitfalls.diagnose.capture.sizes import is_tensor, size_of_item
 from pitfalls.diagnose.capture.steps import Loop
-from pitfalls.diagnose.capture.values import SAMPLE_SIZE, sample_of, values_of
+from pitfalls.diagnose.capture.values import values_of
 from pitfalls.store.cost_records import DeadVariable, WideData
 
 _LARGE_BYTES = 8 * 2**20
 _MOST_LOOPS = 4
 _MOST_VARIABLES = 2
-_BYTE_LEVELS = range(16, 257)
 
 
 def _mentions(instruction: dis.Instruction, action: str, name: str) -> bool:
@@ -129,10 +129,10 @@ class IdleMemory(Instrument):
 
     def _look_at_values(self, path: str, tally: Tally, frame: FrameType) -> None:
         array = values_of(tally.newest.link.child)
-        if array is None or array.itemsize == 1 or array.size < SAMPLE_SIZE // 2:
+        is_view = not 0.5 <= tally.visible_bytes / tally.size_bytes <= 2
+        if array is None or is_view or not (found := redundancy_of(array)):
             return
-        if len(set(sample_of(array).tolist())) in _BYTE_LEVELS:
-            home, name, size_bytes = _frame_of(tally, frame), _variable_of(tally), tally.size_bytes
-            line = _assigning_line(home, name) if home and "." not in path else None
-            place, needed_bytes = self.kit.place_or_none(line), round(size_bytes / array.itemsize)
-            self.kit.record(WideData("data", place, path, round(size_bytes), needed_bytes))
+        home, name, size_bytes = _frame_of(tally, frame), _variable_of(tally), tally.size_bytes
+        line = _assigning_line(home, name) if home and "." not in path else None
+        place, needed_bytes = self.kit.place_or_none(line), round(found[1] * size_bytes)
+        self.kit.record(WideData(found[0], place, path, round(size_bytes), needed_bytes))

@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from time import perf_counter
 from types import FrameType
 from typing import Any, Literal
 
 from torch.utils.data import get_worker_info
 
+from pitfalls.diagnose.capture.errors import tolerating
 from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.operands import operands_of
 from pitfalls.diagnose.capture.places import Line
@@ -27,6 +29,13 @@ _LEAST_REPEATS = 4
 _Result = tuple[Digest | None, ...]
 
 
+def _read_bytes() -> int | None:
+    """By this thread so far. Only Linux tells."""
+    with tolerating(OSError), open("/proc/thread-self/io", "rb") as counters:
+        return int(counters.readline().split()[1])
+    return None
+
+
 class LineResults(Instrument):
     def __init__(self, kit: Kit) -> None:
         super().__init__(kit)
@@ -38,7 +47,13 @@ class LineResults(Instrument):
         self._runs: Counter[Line | None] = Counter()
         self._frames: dict[int, tuple[Line, dict[str, int]]] = {}
         self._results: defaultdict[Line, list[list[_Result]]] = defaultdict(lambda: [[], []])
-        self._operands: dict[tuple[Line, int], dict[Operand, object]] = {}
+        self._operands: defaultdict[tuple[Line, int], list[dict[Operand, object]]]
+        self._operands = defaultdict(list)
+        """In a line's first runs of each step."""
+        self._times_s: defaultdict[Line | None, float] = defaultdict(float)
+        self._running: Line | None = None
+        self._since_s = 0.0
+        self._read_before_bytes: int | None = None
 
     def __exit__(self, *_: object) -> None:
         self._stop_tracing()
@@ -53,7 +68,7 @@ class LineResults(Instrument):
             self._begin_if_worth_it(loop)
         self.needs_next_step = self._loop is not None
         if self.needs_next_step:
-            self._events = 0
+            self._events, self._running = 0, None
             self._frames.clear()
             self.kit.tracer.refresh()
             self.kit.tracer.listen(self._on_look)
@@ -70,12 +85,16 @@ class LineResults(Instrument):
             return
         self._loop, self._costly, self._step = loop, costly, 0
         self._traces += 1
+        self._read_before_bytes = _read_bytes()
 
     def _stop_tracing(self) -> None:
         self.kit.tracer.drop(self._on_look)
         self.kit.tracer.on_every_line.discard(self._on_line)
 
     def _on_line(self, line: Line | None) -> None:
+        now_s = perf_counter()
+        self._times_s[self._running] += now_s - self._since_s
+        self._running, self._since_s = line, now_s
         self._runs[line] += 1
         self._events += 1
         if self._events >= _MOST_EVENTS:
@@ -95,14 +114,21 @@ class LineResults(Instrument):
                 self._results[before[0]][self._step].append(tuple(map(digest_of, made)))
         if look.event == "return":
             del self._frames[id(frame)]
-        is_new = (line, self._step) not in self._operands
-        if is_new and look.event == "line" and line in self._costly:
-            self._operands[line, self._step] = operands_of(frame, variables)
+        if look.event == "line" and len(runs := self._operands[line, self._step]) < 2 - self._step:
+            runs.append(operands_of(frame, variables))
+        self._since_s = perf_counter()
 
     def _operands_of(self, line: Line) -> list[Operand]:
-        later = self._operands.get((line, 1), {}).values()
-        first = self._operands.get((line, 0), {})
-        return [replace(x, is_lasting=identity in later) for x, identity in first.items()]
+        first, *again = self._operands[line, 0] or [{}]
+        later = self._operands[line, 1] or [{}]
+        return [
+            replace(
+                operand,
+                is_lasting=all(identity in x.values() for x in (*again, *later)),
+                is_reread=any(identity in x.values() for x in again),
+            )
+            for operand, identity in first.items()
+        ]
 
     def _verdict(self, line: Line) -> Literal["same", "varying", "unknown"]:
         first, second = self._results.get(line, ([], []))
@@ -125,11 +151,14 @@ class LineResults(Instrument):
                     runs / _TRACED_STEPS,
                     self._verdict(line),
                     self._operands_of(line),
+                    round(self._times_s[line] / _TRACED_STEPS, 6),
                 )
                 for line, runs in self._runs.items()
                 if line
             ]
-            kit.record(StepValues(loop.number, lines))
+            before, now = self._read_before_bytes, _read_bytes()
+            read_bytes = None if before is None or now is None else (now - before) // _TRACED_STEPS
+            kit.record(StepValues(loop.number, lines, read_bytes, kit.batch_bytes))
         self._loop = None
-        for table in (self._runs, self._frames, self._results, self._operands):
+        for table in (self._runs, self._frames, self._results, self._operands, self._times_s):
             table.clear()

@@ -15,6 +15,7 @@ from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.links import links_of, size_of
 from pitfalls.diagnose.capture.places import Line, is_user_file, user_line
 from pitfalls.diagnose.capture.reads import names_by_line
+from pitfalls.diagnose.capture.sizes import array_bytes
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.diagnose.capture.values import digest_of
 from pitfalls.store.cost_records import CopiedPages, FirstBatch, Loader
@@ -110,6 +111,8 @@ class Loaders(Instrument):
         worker = get_worker_info()
         if worker is None:
             return
+        parts = [batch, *(x.child for x in links_of(batch))]
+        self.kit.batch_bytes = sum(map(array_bytes, parts))
         if (digest := digest_of(batch)) and digest.is_telling:
             self.kit.record(FirstBatch(worker.seed - worker.id, digest.checksum, worker.id))
         attributes = _attributes_below(worker.dataset)

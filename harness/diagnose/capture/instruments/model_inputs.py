@@ -1,5 +1,6 @@
 """Looks at what the first calls from each line give a module, and at the type of its weights."""
 
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
@@ -10,10 +11,11 @@ from pitfalls.diagnose.capture.kit import Call, Instrument, Kit
 from pitfalls.diagnose.capture.models import tensors_of
 from pitfalls.diagnose.capture.places import Line, user_line
 from pitfalls.diagnose.capture.sizes import array_bytes, is_tensor, tensor_field
-from pitfalls.diagnose.capture.values import digest_of, sample_of, values_of
+from pitfalls.diagnose.capture.values import Digest, digest_of, sample_of, values_of
 from pitfalls.store.cost_records import ModelInput, WideData
 
 _LEAST_POSITIONS = 16
+_MOST_COMPARED = 3
 _MOST_READ_VALUES = 2**18
 
 
@@ -40,13 +42,22 @@ def extends(array: Any, shape: tuple[int, ...], digest: object) -> bool:
         now - before for now, before in zip(array.shape, shape, strict=True) if now != before
     ]
     is_longer = len(changes) == 1 and changes[0] > 0
-    return is_longer and digest_of(array[tuple(map(slice, shape))]) == digest
+    return is_longer and digest is not None and digest_of(array[tuple(map(slice, shape))]) == digest
+
+
+@dataclass
+class _Seen:
+    shapes: list[tuple[int, ...]]
+    digests: list[Digest | None]
+    whole: Digest | None
+    result: Digest | None = None
 
 
 class ModelInputs(Instrument):
     def __init__(self, kit: Kit) -> None:
         super().__init__(kit)
-        self._last: dict[object, tuple[tuple[int, ...], object]] = {}
+        self._last: dict[object, _Seen] = {}
+        self._pending: tuple[_Seen, ModelInput] | None = None
         self._weighed: set[int] = set()
         self._doubled_at: Line | None = None
 
@@ -57,17 +68,45 @@ class ModelInputs(Instrument):
         if id(module) not in self._weighed:
             self._weighed.add(id(module))
             self._look_at_weights(module, call.site.line)
-        first = next(filter(is_tensor, inputs), None)
-        if first is None or (array := values_of(first)) is None:
+        key, self._pending = (call.site.key, id(module)), None
+        tensors = [x for x in inputs if is_tensor(x)][:_MOST_COMPARED]
+        if not tensors or any(values_of(x) is None for x in tensors):
             return
-        key = call.site.key, id(module)
-        is_extended = key in self._last and extends(array, *self._last[key])
-        digest = digest_of(first)
-        self._last[key] = array.shape, digest if digest and digest.is_telling else None
-        self.kit.wants_log |= is_extended
+        last = self._last.get(key, _Seen([], [], None))
+        now = self._last[key] = _Seen(
+            [tuple(x.shape) for x in tensors],
+            [x if x and x.is_telling else None for x in map(digest_of, tensors)],
+            digest_of(inputs),
+            last.result,
+        )
+        pairs = zip(tensors, last.shapes, last.digests, strict=False)
+        longer = next((x for x, shape, old in pairs if extends(values_of(x), shape, old)), None)
+        self.kit.wants_log |= longer is not None
+        shown = tensors[0] if longer is None else longer
         # Features that a model has computed are no padded data.
-        padding = padding_share(array) if tensor_field(first, "is_leaf") else None
-        self.kit.record(ModelInput(self.kit.stack(frame), list(array.shape), padding, is_extended))
+        padding = padding_share(values_of(shown)) if tensor_field(shown, "is_leaf") else None
+        self._pending = (
+            now,
+            ModelInput(
+                self.kit.stack(frame),
+                list(shown.shape),
+                padding,
+                longer is not None,
+                self.kit.loop.number if self.kit.loop else None,
+                now.whole != last.whole if now.whole and last.whole else None,
+            ),
+        )
+
+    def after_call(self, frame: FrameType, call: Call, output: Any) -> None:
+        pending, self._pending = self._pending, None
+        if pending is None:
+            return
+        seen, record = pending
+        if record.has_changed is False:
+            before, seen.result = seen.result, digest_of(output)
+            is_same = before is not None and before.is_telling and before == seen.result
+            record = replace(record, repeats_last=is_same)
+        self.kit.record(record)
 
     def _look_at_weights(self, module: Any, line: Line | None) -> None:
         weights = filter(is_tensor, tensors_of(module))

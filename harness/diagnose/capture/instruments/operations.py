@@ -74,9 +74,11 @@ class Operations(Instrument):
         )
         (self._growing.add if grows else self._growing.discard)(loop)
         operations = [
-            Operation(kind, kit.place(line), total.calls, total.time_s, total.size_bytes, in_module)
-            for (kind, line, in_module), total in totals.items()
-            if total.calls
+            Operation(
+                kind, kit.place(line), x.calls, x.time_s, x.size_bytes, in_module, x.swollen_bytes
+            )
+            for (kind, line, in_module), x in totals.items()
+            if x.calls
         ]
         on_accelerator = kit.on_accelerator or torch.cuda.is_initialized()
         kit.record(Sample(loop.number, loop.steps, on_accelerator, operations, sampling.has_reads))
@@ -118,9 +120,9 @@ class Operations(Instrument):
         resting_bytes = known.parameter_bytes + known.state_bytes + known.other_bytes
         if wanted or top_bytes - resting_bytes >= _LARGE_PASS_BYTES:
             return True
-        if loop.kind == "training":
-            if kit.nodes_per_backward >= _MANY_NODES or kit.models.may_waste_gradients():
-                return True
+        has_much_backward = kit.nodes_per_backward >= _MANY_NODES or kit.has_retained_graph
+        if loop.kind == "training" and (has_much_backward or kit.models.may_waste_gradients()):
+            return True
         return bool(kit.costly_lines(loop))
 
     def _fits_a_log(self, loop: Loop) -> bool:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from math import prod
+from time import perf_counter
 from types import FrameType
 from typing import Any
 
@@ -30,6 +31,7 @@ _NAMED_LINES = 8
 _RECORDED_RISE_RATIO = 1.1
 # Enough to be killed for, and so worth a write from the sampler's thread.
 _ALARMING_BYTES = 256 * 2**20
+_SETTLED_S = 5.0
 _FAILURES = re.compile(r"can't allocate memory|out of memory|not enough memory|bad_alloc", re.I)
 _REQUEST = re.compile(r"tried to allocate (\d+(?:\.\d+)? ?(?:[KMGT]iB)?)", re.I)
 
@@ -53,7 +55,8 @@ def _lines_of(frame: FrameType | None) -> tuple[Line, ...]:
 class PeakMemory(Instrument):
     def __init__(self, kit: Kit) -> None:
         super().__init__(kit)
-        kit.sampler.on_climb = self._on_climb
+        kit.sampler.on_sample = self._on_sample
+        self._alarmed_at_s: float | None = None
         self._counts_left = _MOST_COUNTS
         self._recorded: Moment | None = None
         self._alarmed_bytes = self._top_before_bytes = self._start_step = 0
@@ -103,6 +106,7 @@ class PeakMemory(Instrument):
         data = [x for x in (*inputs, *inner) if is_tensor(x) and tensor_field(x, "is_leaf")]
         if self._start is None or call.number == 0:
             ledger.known = known = known._replace(input_bytes=self._sum_bytes(data))
+            kit.batch_bytes = max(kit.batch_bytes, known.input_bytes)
         level_bytes = self._observe(frame, "other")
         if self._start is None:
             self._start = call.site.line, level_bytes, known
@@ -111,7 +115,7 @@ class PeakMemory(Instrument):
                 self._top_before_bytes = ledger.peak.size_bytes
         kit.awaiting_backward.add(self)
 
-    def after_call(self, frame: FrameType, call: Call, module: Any) -> None:
+    def after_call(self, frame: FrameType, call: Call, output: Any) -> None:
         if self in self.kit.awaiting_backward:
             self._observe(frame, "forward")
 
@@ -175,13 +179,19 @@ class PeakMemory(Instrument):
             self._recorded, self._alarmed_bytes = peak, 0
             self.kit.record(self._described(peak))
 
-    def _on_climb(self) -> None:
+    def _on_sample(self, is_new_peak: bool) -> None:
         """In the sampler's thread. A process that the system kills gets no further chance."""
-        peak = self.kit.ledger.peak
-        if peak and peak.size_bytes > max(_ALARMING_BYTES, 1.2 * self._alarmed_bytes):
-            self._alarmed_bytes = peak.size_bytes
+        peak, alarmed_at_s = self.kit.ledger.peak, self._alarmed_at_s
+        if peak and is_new_peak and peak.size_bytes > _ALARMING_BYTES:
+            self._alarmed_at_s = perf_counter()
+            if alarmed_at_s is None or peak.size_bytes > 1.2 * self._alarmed_bytes:
+                self._alarmed_bytes = peak.size_bytes
+                with tolerating(OSError):
+                    self.kit.record_now(self._described(peak, is_rising=True))
+        elif peak and alarmed_at_s and perf_counter() - alarmed_at_s > _SETTLED_S:
+            self._alarmed_at_s = None  # a kill from here on has another cause
             with tolerating(OSError):
-                self.kit.record_now(self._described(peak, is_rising=True))
+                self.kit.record_now(self._described(peak))
 
     def on_error(self, frame: FrameType | None, error: BaseException) -> None:
         cause: BaseException | None = error

@@ -42,7 +42,7 @@ class UnusedGraphs(Instrument):
         if call.site.key not in self._used:
             self._level_bytes = self._read_level_bytes(call)
 
-    def after_call(self, frame: FrameType, call: Call, module: Any) -> None:
+    def after_call(self, frame: FrameType, call: Call, output: Any) -> None:
         key, nodes = call.site.key, range(call.first_node, nodes_created() or 0)
         if key in self._used or not nodes:
             return
