@@ -81,6 +81,7 @@ class Levels:
     loop: int
     before_bytes: int
     step_bytes: int
+    before_place: Place | None = None
 
 
 @dataclass(frozen=True)

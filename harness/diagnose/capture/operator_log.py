@@ -98,7 +98,7 @@ class LoggedStep:
     lines: list[Line | None] = field(default_factory=list)
     first_nodes: list[int] = field(default_factory=list)
     """For each of `lines`, the number of the next autograd node."""
-    node_times_s: Counter[int] = field(default_factory=Counter)
+    node_times_s: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     """Filled in when the log ends."""
     is_whole: bool = False
 

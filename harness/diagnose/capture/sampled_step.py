@@ -81,7 +81,7 @@ class SampledStep:
     def __init__(self, kit: Kit, loop: Loop, logs: bool) -> None:
         self.loop, self.thread, self.has_reads = loop, get_ident(), False
         self.events = self._most_resident_bytes = 0
-        self._is_over = self._is_logging = False
+        self.was_cramped = self._is_over = self._is_logging = False
         self._operators: list[Operator] = []
         self.totals: defaultdict[Key, _Total] = defaultdict(_Total)
         self._kit = kit
@@ -137,6 +137,7 @@ class SampledStep:
 
     def _end_log_if_cramped(self) -> None:
         if self._is_logging and highest_resident_bytes() > self._most_resident_bytes:
+            self.was_cramped = True
             self._kit.guard(self._end_log)
 
     def _end_log(self, *, is_whole: bool = False) -> None:

@@ -120,7 +120,7 @@ class Watch:
         caller = site.key, id(module)
         number = self._calls.get(caller, 0)
         if number >= _FIRST_CALLS or (not number and len(self._calls) >= _MOST_CALLERS):
-            return loop and Call(site, loop, None, nodes_created() or 0)
+            return Call(site, loop, None, nodes_created() or 0) if loop else None
         self._calls[caller] = number + 1
         call = Call(site, loop, number, nodes_created() or 0)
         self.kit.models.add_module(module)
@@ -142,7 +142,7 @@ class Watch:
     def before_backward(self, frame: FrameType, outputs: Any, fills_all: bool) -> None:
         if _site_of_step(frame):
             step = self.kit.logged_step
-            graph = step and self.kit.walker.whole(nodes_of(outputs), step.first_nodes[0])
+            graph = self.kit.walker.whole(nodes_of(outputs), step.first_nodes[0]) if step else None
             for instrument in self._listening_to("before_backward"):
                 instrument.before_backward(frame, graph, fills_all)
 

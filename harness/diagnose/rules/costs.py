@@ -149,7 +149,8 @@ class Costs:
     def within_steps(self, saves_bytes: float) -> float:
         """No fix in the loop takes the peak below that of the set-up."""
         levels = self._recording.of(Levels)
-        floor_bytes = levels[0].before_bytes if levels else 0
+        # What a first step does before it calls a module looks like set-up.
+        floor_bytes = sum(x.before_bytes for x in levels[:1] if x.before_place not in self.runs)
         return min(saves_bytes, self.peak.size_bytes - floor_bytes) if self.peak else 0.0
 
     def priced(

@@ -256,6 +256,6 @@ def judge(launch: Launch, recordings: list[Recording]) -> Diagnosis:
         explained_share=share_of(explained_bytes, growth_bytes) if has_grown else None,
         processes=[ProcessSummary(*pair) for pair in sorted(steps_by_name.items())],
         not_watched=missed + [text for what, text in _UNSEEN.items() if what in unseen],
-        times=timed and overview.times_of(timed, timed.workers),
+        times=overview.times_of(timed, timed.workers) if timed else None,
         memory=overview.memory_of([x.evidence for x in every]),
     )

@@ -67,6 +67,8 @@ class Operations(Instrument):
         if sampling is None or sampling.loop is not loop:
             return
         kit, totals = self.kit, sampling.totals
+        if sampling.was_cramped:  # another log would raise the peak further
+            self._logs[loop] = _MOST_LOGS
         joined = {key: total.size_bytes for key, total in totals.items() if total.size_bytes > 0}
         before, self._joined_bytes[loop] = self._joined_bytes.get(loop), joined
         grows = any(

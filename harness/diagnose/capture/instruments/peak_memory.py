@@ -59,14 +59,15 @@ class PeakMemory(Instrument):
         self._alarmed_at_s: float | None = None
         self._counts_left = _MOST_COUNTS
         self._recorded: Moment | None = None
-        self._alarmed_bytes = self._top_before_bytes = self._start_step = 0
+        self._alarmed_bytes = self._start_step = 0
+        self._top_before: Moment | None = None
         self._gradient_bytes = self._state_bytes = 0
         """The most that was counted."""
         self._ends_higher = False
         """A backward leaves more memory in use than it found, so its peak is near its end."""
         self._start: tuple[Line | None, int, Known] | None = None
         self._pass: tuple[int, int] | None = None
-        self._before_bytes: dict[Loop, int] = {}
+        self._tops_before: dict[Loop, Moment | None] = {}
         self._has_failed = False
 
     def _sum_bytes(self, tensors: list[Any]) -> int:
@@ -80,8 +81,11 @@ class PeakMemory(Instrument):
         leaves = [x for x in parameters if tensor_field(x, "is_leaf")]
         gradients = [tensor_field(x, "grad") for x in leaves]
         state = [x for optimizer in kit.models.optimizers for x in state_of(optimizer)]
-        sizes = map(self._sum_bytes, (parameters, gradients, state))
-        known = kit.ledger.known = Known(*sizes, *kit.ledger.known[3:])
+        known = kit.ledger.known = kit.ledger.known._replace(
+            parameter_bytes=self._sum_bytes(parameters),
+            gradient_bytes=self._sum_bytes(gradients),
+            state_bytes=self._sum_bytes(state),
+        )
         self._gradient_bytes = max(self._gradient_bytes, known.gradient_bytes)
         self._state_bytes = max(self._state_bytes, known.state_bytes)
         return known
@@ -111,8 +115,8 @@ class PeakMemory(Instrument):
         if self._start is None:
             self._start = call.site.line, level_bytes, known
             ledger.known = known._replace(other_bytes=max(0, level_bytes - sum(known[:4])))
-            if call.number == 0 and ledger.peak:
-                self._top_before_bytes = ledger.peak.size_bytes
+            if call.number == 0:
+                self._top_before = ledger.peak
         kit.awaiting_backward.add(self)
 
     def after_call(self, frame: FrameType, call: Call, output: Any) -> None:
@@ -146,13 +150,16 @@ class PeakMemory(Instrument):
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         kit, ledger = self.kit, self.kit.ledger
-        if loop not in self._before_bytes:
-            self._before_bytes[loop] = self._top_before_bytes
+        if loop not in self._tops_before:
+            self._tops_before[loop] = self._top_before
             ledger.recent_top_bytes = 0
             if self._counts_left > 0:
                 self._count()
         elif loop.steps == _COUNTED_STEPS + 1:
-            kit.record(Levels(loop.number, self._before_bytes[loop], ledger.recent_top_bytes))
+            top = self._tops_before[loop]
+            place = kit.place(top.spot.lines[0]) if top and top.spot.lines else None
+            before_bytes = top.size_bytes if top else 0
+            kit.record(Levels(loop.number, before_bytes, ledger.recent_top_bytes, place))
         if not ledger.is_in_pass and (level_bytes := self._level_between_steps_bytes()):
             known = ledger.known
             counted_bytes = known.parameter_bytes + known.state_bytes + known.input_bytes

@@ -39,7 +39,7 @@ class RepeatedBackwards(Instrument):
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         step, self._step = self._step, None
         passes = max(self._visits.values(), default=0) if step else 0
-        if step and passes > 1 and (all_s := step.node_times_s.total()):
+        if step and passes > 1 and (all_s := sum(step.node_times_s.values())):
             again_s = sum(step.node_times_s[x] * (1 - 1 / n) for x, n in self._visits.items())
             place = self.kit.place_or_none(self._line)
             self.kit.record(RepeatedBackward(step.loop, place, passes, again_s / all_s))
