@@ -44,7 +44,7 @@ def steps_of_1_ms(monkeypatch):
 def test_names_each_planted_fault_and_nothing_else(path, watch):
     lines = path.read_text().splitlines()
     expected = {
-        (mark[1], None if line.startswith("#") else number, mark[2])
+        (mark[1], number, mark[2])
         for number, line in enumerate(lines, 1)
         if (mark := re.search(r"# <(\w+)(?: (\S+))?$", line))
     }
@@ -210,7 +210,8 @@ def test_steps_stops_a_module_and_few_steps_are_not_called_healthy(tmp_path):
 def test_reports_what_it_saw_before_the_script_ended(ending, outcome, message, tmp_path):
     done, report = diagnose(tmp_path, script(tmp_path, LEAKY_LOOP.format(ending)))
     assert (done.returncode, report["script"]) == (3, outcome)
-    assert [(x["kind"], x["line"]) for x in report["findings"]] == [("retained_graph", 5)]
+    expected = [("out_of_memory", 7)] * (message == "allocate") + [("retained_graph", 5)]
+    assert [(x["kind"], x["line"]) for x in report["findings"]] == expected
     assert message in done.stderr and "capture" not in done.stderr
 
 

@@ -59,6 +59,13 @@ class Profile:
 
 
 @dataclass(frozen=True)
+class Contention:
+    """How long the watched thread has waited for a core, for each second that it had one."""
+
+    ratio: float
+
+
+@dataclass(frozen=True)
 class Peak:
     """The highest live memory so far, without what imports took."""
 
@@ -358,6 +365,7 @@ class OpenFigures:
 
 CostRecord = (
     Profile
+    | Contention
     | Peak
     | Levels
     | OutOfMemory

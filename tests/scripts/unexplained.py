@@ -10,6 +10,5 @@ logging.frames, scores = [], []
 for _ in range(40):
     model(torch.randn(4, 8)).sum().backward()
     optimizer.step()
-    logging.frames.append(bytearray(2_000_000))
+    logging.frames.append(bytearray(2_000_000))  # <unexplained_growth
     scores.append(torch.ones(20_000))  # <growing_container scores[*]
-# <unexplained_growth

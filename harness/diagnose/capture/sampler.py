@@ -116,7 +116,7 @@ class Sampler:
         self._thread = self._clock = 0
         self._last_position: tuple[int, int, bool] | None = None
         self._paced_from_s = self._last_s = self._last_cpu_s = 0.0
-        self._has_paused_collector = False
+        self._has_paused_collector = self._was_waiting = False
         self._alarm, self._running = _thread.allocate_lock(), _thread.allocate_lock()
 
     def start(self) -> None:
@@ -234,7 +234,10 @@ class Sampler:
             self._turn_page()
             tally = self._open.get(spot) or self._open.setdefault(spot, Tally())
             tally.time_s += time_s
-            tally.idle_s += max(0.0, time_s - busy_s)
+            # Part of the time since the last sample was that sample's wait.
+            has_woken, self._was_waiting = self._was_waiting, spot.activity == "worker_wait"
+            if self._was_waiting or not has_woken:
+                tally.idle_s += max(0.0, time_s - busy_s)
             tally.samples += 1
             if position and (position[2] or (before and before != position)):
                 tally.interpreted += 1

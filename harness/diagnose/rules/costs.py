@@ -9,6 +9,7 @@ from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.timeline import Timeline
 from pitfalls.store.cost_records import (
     Calls,
+    Contention,
     Levels,
     LineValues,
     LineWork,
@@ -135,6 +136,13 @@ class Costs:
         """Over the run, with the backward of the nodes that it makes."""
         own = (x for x in self.at(line.place) if x.phase != "backward")
         return seconds(own) + self.backward_s(work, line.backward)
+
+    def blocked_s(self, spent: list[Spent]) -> float:
+        """Off the core for want of something else than a core."""
+        idle_s, contention = sum(x.idle_s for x in spent), self._recording.last(Contention)
+        return max(
+            0.0, idle_s - (contention.ratio if contention else 0) * (seconds(spent) - idle_s)
+        )
 
     def share(self, time_s: float) -> float:
         return min(1.0, time_s / self.total_s) if self.total_s else 0.0

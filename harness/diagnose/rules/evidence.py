@@ -79,10 +79,11 @@ class Evidence:
             self.explain(climb, self.kept_per_step(climb))
 
     @property
-    def workers_idle_share(self) -> float:
+    def workers_blocked_share(self) -> float:
         """Of their time within the data set."""
-        spent = [x for one in self.workers for x in one.costs.spent if x.activity != "worker_wait"]
-        return sum(x.idle_s for x in spent) / (seconds(spent) or 1.0)
+        own = {x: x.costs.where(lambda y: y.activity != "worker_wait") for x in self.workers}
+        blocked_s = sum(worker.costs.blocked_s(spent) for worker, spent in own.items())
+        return blocked_s / (sum(map(seconds, own.values())) or 1.0)
 
     def has_found(self, *kinds: str) -> bool:
         return any(x.kind in kinds and not x.is_note for x in self.found)

@@ -13,6 +13,7 @@ LEAST_IDLE_SHARE = 0.25
 """Of the time, where the core or an accelerator has nothing to do meanwhile."""
 # On a CPU, workers only move the work to another core, so more must speak for them.
 LEAST_OVERLAP_SHARE = 0.36
+LEAST_OVERLAP_STEPS = 16
 HEAVY_SAMPLE_S = 0.5e-3
 _LOADING_KINDS = ("per_sample_work", "per_element_work", "repeated_work", "slow_conversion")
 
@@ -23,7 +24,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     if not (costs.loaders and loading) or evidence.has_found("worker_restarts", *_LOADING_KINDS):
         return
     loader = max(costs.loaders, key=lambda x: seconds(y for y in loading if x.place in y.stack))
-    loading_s, idle_s = seconds(loading), sum(x.idle_s for x in loading)
+    loading_s, idle_s = seconds(loading), costs.blocked_s(loading)
     rest_s = costs.total_s - loading_s
     if loading_s / costs.steps < NOTABLE_LOADING_S:
         return
@@ -33,7 +34,9 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         cause = f"The loop waits for its loader, whose {loader.workers} workers cannot keep up."
         fix = "Raise num_workers, or do less for each sample: the report lists the workers' lines."
         # More workers help if these mostly wait themselves, or if there are cores for more.
-        has_room = evidence.workers_idle_share > 0.5 or loader.spare_cores > loader.workers
+        are_blocked = evidence.workers_blocked_share > 0.6
+        has_room = are_blocked or loader.spare_cores > loader.workers
+        is_note |= not (are_blocked or loader.on_accelerator)
         saves_s = min(loading_s, costs.total_s / 2) if has_room else 0.0
     else:
         is_idle = idle_s > loading_s / 2
@@ -50,7 +53,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         if not (is_idle or loader.on_accelerator):
             least_share = LEAST_OVERLAP_SHARE
             sample_s = loading_s / evidence.timeline.steps / (loader.batch_size or 1)
-            is_note |= sample_s < HEAVY_SAMPLE_S
+            is_note |= sample_s < HEAVY_SAMPLE_S or evidence.timeline.steps < LEAST_OVERLAP_STEPS
     finding = Finding(
         "loader_wait",
         "loader_no_workers",

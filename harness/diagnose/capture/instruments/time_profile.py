@@ -5,15 +5,25 @@ from time import perf_counter
 from types import FrameType
 from typing import Any
 
+from pitfalls.diagnose.capture.errors import tolerating
 from pitfalls.diagnose.capture.kit import Call, Instrument, Kit
 from pitfalls.diagnose.capture.places import stack
 from pitfalls.diagnose.capture.sampler import Stretch, Tallies, add_up
 from pitfalls.diagnose.capture.steps import Loop
-from pitfalls.store.cost_records import Profile, Spent
+from pitfalls.store.cost_records import Contention, Profile, Spent
 
 _STRETCH_RATIO = 2
 _LONGEST_STRETCH_S = 30.0
 _MOST_HURRIED_LOOPS = 4
+_NOTABLE_IDLE_SHARE = 0.1
+
+
+def _contention() -> Contention | None:
+    """Only Linux tells."""
+    with tolerating(OSError), open("/proc/thread-self/schedstat", "rb") as counters:
+        running_ns, queued_ns = map(int, counters.read().split()[:2])
+        return Contention(round(queued_ns / running_ns, 3)) if running_ns else None
+    return None
 
 
 class TimeProfile(Instrument):
@@ -60,6 +70,8 @@ class TimeProfile(Instrument):
             loop.number: loop.steps - (loop is kit.loop) - (loop.kind == "forward")
             for loop in kit.finder.loops.values()
         }
+        every = [x for tallies in self._unwritten.values() for x in tallies.values()]
+        is_idle = sum(x.idle_s for x in every) > _NOTABLE_IDLE_SHARE * sum(x.time_s for x in every)
         for (part, loop), tallies in self._unwritten.items():
             steps = 0
             if loop in ended:
@@ -79,3 +91,5 @@ class TimeProfile(Instrument):
             ]
             kit.record(Profile(part, loop, steps, spent))
         self._unwritten.clear()
+        if is_idle and (contention := _contention()):
+            kit.record(contention)
