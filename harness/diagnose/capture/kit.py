@@ -87,21 +87,27 @@ class Kit:
             self.record_now(Fault(describe(error)))
 
     def costly_lines(self, loop: Loop) -> set[Line]:
-        """The lines on the way to the loop's time outside of torch's layers, if that is much."""
+        """The lines on the way to the loop's time outside of torch's layers, if that is much.
+
+        A wait does not count, since a closer look at it would show nothing.
+        """
         tallies = self.profiles.get(loop.number, {})
-        total_s = sum(tally.time_s for tally in tallies.values())
+        total_s = sum(tally.busy_s for tally in tallies.values())
         own = {
             spot: tally
             for spot, tally in tallies.items()
             if spot.lines and spot.phase not in _TORCHS_PHASES and spot.activity not in _TORCHS_WORK
         }
-        own_s, samples = sum(x.time_s for x in own.values()), sum(x.samples for x in own.values())
-        if samples < _LEAST_SAMPLES or own_s < _COSTLY_SHARE * total_s:
+        own_s = sum(x.busy_s for x in own.values())
+        # Late samples stand for much time each, so a few of them are no evidence.
+        samples = sum(x.samples * x.busy_s / x.time_s for x in own.values() if x.time_s)
+        least_samples = max(_LEAST_SAMPLES, _LINE_SHARE * sum(x.samples for x in tallies.values()))
+        if samples < least_samples or own_s < _COSTLY_SHARE * total_s:
             return set()
         times_s: defaultdict[Line, float] = defaultdict(float)
         for spot, tally in own.items():
             for line in set(spot.lines):
-                times_s[line] += tally.time_s
+                times_s[line] += tally.busy_s
         return {line for line, time_s in times_s.items() if time_s >= _LINE_SHARE * total_s}
 
     def place(self, line: Line) -> Place:

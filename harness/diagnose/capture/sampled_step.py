@@ -75,13 +75,17 @@ class _Total:
         return later[-1] if len(later) > 2 and all(a < b for a, b in pairwise(later)) else 0
 
 
+def _is_optimizer_step(frame: FrameType) -> bool:
+    return frame.f_code.co_qualname.startswith("Optimizer.profile_hook_step.")
+
+
 class SampledStep:
     """One step's worth. It ends early in a very long step, or if the script needs the tools."""
 
     def __init__(self, kit: Kit, loop: Loop, logs: bool) -> None:
         self.loop, self.thread, self.has_reads = loop, get_ident(), False
         self.events = self._most_resident_bytes = 0
-        self.was_cramped = self._is_over = self._is_logging = False
+        self.was_cramped = self._is_over = self._is_logging = self._ends_at_optimizer = False
         self._operators: list[Operator] = []
         self.totals: defaultdict[Key, _Total] = defaultdict(_Total)
         self._kit = kit
@@ -102,8 +106,8 @@ class SampledStep:
             self._kit.ledger.own_bytes = _LOG_BYTES + _LOG_BYTES_PER_NODE * nodes
             self._on_line(line)
             self._kit.logged_step = self._step
-            self._kit.awaiting_backward.add(self)
             self._kit.tracer.on_every_line.add(self._on_line)
+        self._kit.awaiting_backward.add(self)
         setprofile(self._function)
 
     def stop(self, *, is_whole: bool = False) -> None:
@@ -123,6 +127,7 @@ class SampledStep:
         self._kit.ledger.own_bytes = 0
 
     def before_backward(self, graph: Graph | None) -> None:
+        self._ends_at_optimizer = self.loop.has_optimizer and len(self._kit.models.optimizers) == 1
         sizes_bytes = gradient_bytes(graph) if graph else None
         room_bytes = self._spare_bytes() + 2 * self._kit.ledger.level_bytes
         is_on_host = self._kit.ledger.device == "cpu"
@@ -181,11 +186,18 @@ class SampledStep:
             self._kit.guard(self._end_log)
         elif self.events % (2 * DEPTH_CHECK_EVERY) == 0 and is_deep():
             self._kit.guard(self.stop)
+        elif event == "call" and self._ends_at_optimizer and _is_optimizer_step(frame):
+            self._kit.guard(self._end_early)
         elif event == "c_call":
             if function.__name__ in _WATCHED_CALLS:
                 self._kit.guard(self._before_call, frame, function)
         elif self._call is not None:
             self._kit.guard(self._after_call, event, perf_counter())
+
+    def _end_early(self) -> None:
+        """The optimizer can run most of a step's operators, and none of them is the script's."""
+        self.stop(is_whole=True)
+        self._kit.tracer.stop_if_unwanted()
 
     def _before_call(self, frame: FrameType, function: Any) -> None:
         name, line, live_bytes = function.__name__, user_line(frame), None

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from sys import getswitchinterval, setswitchinterval
-from time import perf_counter
+from time import perf_counter, sleep
 from types import FrameType
 
 from pitfalls.diagnose.capture.ledger import Ledger
@@ -21,11 +21,15 @@ from pitfalls.diagnose.capture.spots import Spot, position_in_users_code, spot_o
 from pitfalls.store.cost_records import Part
 
 _SHORTEST_PERIOD_S = 1e-3
-_LONGEST_PERIOD_S = 25e-3
+_LONGEST_PERIOD_S = 40e-3
 _LONGEST_SET_UP_PERIOD_S = 4e-3
-_PERIOD_SHARE = 1 / 60
+_PERIOD_SHARE = 1 / 50
 """Of the time since a loop began."""
+_CALM_PERIOD_SHARE = 1 / 10
+_LONGEST_CALM_PERIOD_S = 80e-3
 _SWITCH_INTERVAL_S = 20e-6
+_BUSY_SHARE = 0.85
+_IDLE_LOOK_S = 300e-6
 _GOLDEN_RATIO = 0.6180339887
 _STOP_WAIT_S = 1.0
 
@@ -36,6 +40,10 @@ class Tally:
     idle_s: float = 0.0
     samples: int = 0
     interpreted: int = 0
+
+    @property
+    def busy_s(self) -> float:
+        return self.time_s - self.idle_s
 
     def add(self, other: "Tally") -> None:
         self.time_s += other.time_s
@@ -108,6 +116,8 @@ class Sampler:
         self.on_sample: Callable[[bool], None] = lambda _: None
         """Told whether it found a new peak."""
         self.pid = os.getpid()
+        self.is_calm = False
+        """The time goes into torch's own work, of which more samples would tell little."""
         self._ledger, self._position, self._on_fault = ledger, position, on_fault
         self._stretches: dict[Stretch, Tallies] = {}
         self._open: Tallies = {}
@@ -116,7 +126,7 @@ class Sampler:
         self._thread = self._clock = 0
         self._last_position: tuple[int, int, bool] | None = None
         self._paced_from_s = self._last_s = self._last_cpu_s = 0.0
-        self._has_paused_collector = self._was_waiting = False
+        self._has_paused_collector = False
         self._alarm, self._running = _thread.allocate_lock(), _thread.allocate_lock()
 
     def start(self) -> None:
@@ -139,7 +149,7 @@ class Sampler:
         self.start()
 
     def hurry(self) -> None:
-        self._paced_from_s = perf_counter()
+        self._paced_from_s, self.is_calm = perf_counter(), False
 
     def stop(self) -> None:
         switches, self._switches = self._switches, None
@@ -189,9 +199,10 @@ class Sampler:
                 switches.quicken()
                 if self._alarm.acquire(True, wait_s):
                     return
-                switches.relax()
                 try:
-                    self._sample_unnoticed()
+                    is_idle = self._is_idle()
+                    switches.relax()
+                    self._sample_unnoticed(is_idle)
                 except (OSError, MemoryError):  # the thread has ended, or there is no room for us
                     continue
                 except Exception as error:
@@ -199,23 +210,34 @@ class Sampler:
                     return
 
     def _period_s(self) -> float:
-        is_early = self._ledger.part == "set_up" or self._ledger.is_climbing
-        longest_s = _LONGEST_SET_UP_PERIOD_S if is_early else _LONGEST_PERIOD_S
-        paced_s = _PERIOD_SHARE * (self._last_s - self._paced_from_s)
-        return min(longest_s, max(_SHORTEST_PERIOD_S, paced_s))
+        share, longest_s = _PERIOD_SHARE, _LONGEST_PERIOD_S
+        if self._ledger.part == "set_up" or self._ledger.is_climbing:
+            longest_s = _LONGEST_SET_UP_PERIOD_S
+        elif self.is_calm:
+            share, longest_s = _CALM_PERIOD_SHARE, _LONGEST_CALM_PERIOD_S
+        return min(longest_s, max(_SHORTEST_PERIOD_S, share * (self._last_s - self._paced_from_s)))
 
-    def _sample_unnoticed(self) -> None:
+    def _is_idle(self) -> bool:
+        """Just now. Looked into only if the thread has been off its core since the last sample."""
+        before_s, cpu_s = self._last_cpu_s, self._cpu_s()
+        self._last_cpu_s = cpu_s
+        if cpu_s - before_s > _BUSY_SHARE * (perf_counter() - self._last_s):
+            return False
+        sleep(_IDLE_LOOK_S)
+        return self._cpu_s() - cpu_s < _IDLE_LOOK_S / 10
+
+    def _sample_unnoticed(self, is_idle: bool) -> None:
         """A collection here would run the script's finalizers in a thread that is not theirs."""
         self._has_paused_collector = gc.isenabled()
         gc.disable()
         try:
-            self._sample()
+            self._sample(is_idle)
         finally:
             if self._has_paused_collector:
                 gc.enable()
             self._has_paused_collector = False
 
-    def _sample(self) -> None:
+    def _sample(self, is_idle: bool) -> None:
         frames = sys._current_frames()
         frame = frames.pop(self._thread, None)
         del frames[_thread.get_ident()]
@@ -224,20 +246,16 @@ class Sampler:
         if switches := self._switches:
             switches.note(list(frames.values()))
         del frame, frames  # or the variables of a function that returns would be freed here
-        now_s, cpu_s = perf_counter(), self._cpu_s()
-        time_s, busy_s = now_s - self._last_s, cpu_s - self._last_cpu_s
+        now_s = perf_counter()
+        time_s, self._last_s = now_s - self._last_s, now_s
         before, self._last_position = self._last_position, position
-        self._last_s, self._last_cpu_s = now_s, cpu_s
         if spot is None or not self._ledger.lock.acquire(False):
             return
         try:
             self._turn_page()
             tally = self._open.get(spot) or self._open.setdefault(spot, Tally())
             tally.time_s += time_s
-            # Part of the time since the last sample was that sample's wait.
-            has_woken, self._was_waiting = self._was_waiting, spot.activity == "worker_wait"
-            if self._was_waiting or not has_woken:
-                tally.idle_s += max(0.0, time_s - busy_s)
+            tally.idle_s += time_s * is_idle
             tally.samples += 1
             if position and (position[2] or (before and before != position)):
                 tally.interpreted += 1

@@ -47,6 +47,9 @@ INSTRUMENTS = (
 )
 _ALWAYS_RECORDED_STEPS = 16
 _LONGEST_GAP_SHARE = 0.05
+_LONGEST_LEVEL_GAP_SHARE = 0.12
+_SETTLED_STEPS = 32
+_RISE_BYTES = 64 * 1024
 _UNTHINNED_STEPS = 10_000
 _MOST_SHAPES = 4096
 _FIRST_CALLS = 4
@@ -62,7 +65,7 @@ def _site_of_step(frame: FrameType) -> Site | None:
 class Watch:
     def __init__(self, kit: Kit, step_limit: int) -> None:
         self.kit = kit
-        self.is_at_limit = self._is_watched_closely = False
+        self.is_at_limit = self._is_watched_closely = self._has_risen = False
         self._step_limit = step_limit
         self._exits = ExitStack()
         self._exits.callback(kit.tracer.stop)
@@ -200,7 +203,8 @@ class Watch:
         if loop.steps <= _ALWAYS_RECORDED_STEPS:
             return True
         since = loop.steps - self._recorded.get(loop, 0)
-        if since > loop.steps * _LONGEST_GAP_SHARE:
+        is_level = loop.steps > _SETTLED_STEPS and self.kit.sampler.is_calm and not self._has_risen
+        if since > loop.steps * (_LONGEST_LEVEL_GAP_SHARE if is_level else _LONGEST_GAP_SHARE):
             return True
         return since > loop.steps // _UNTHINNED_STEPS and kit.schedule.allows(kit.schedule.steps)
 
@@ -209,7 +213,9 @@ class Watch:
         for instrument in self._before_steps:
             instrument.before_step_ends(loop)
         with kit.schedule.steps:
+            before_bytes = kit.vitals.last.all_live_bytes
             step = kit.vitals.read(loop.number, loop.steps, time_s, len(self._input_shapes))
+            self._has_risen = step.all_live_bytes - before_bytes >= _RISE_BYTES
             if self._live_source != kit.vitals.live_source:
                 self._live_source = kit.vitals.live_source
                 kit.record(identify(frame, self._live_source))

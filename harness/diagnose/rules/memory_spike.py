@@ -24,15 +24,16 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
     usual = [x for x in levels if loops[x.loop].kind == "training"] or levels
     if not (peak and peak.stack and usual) or peak.activity == "compile":
         return
-    excess_bytes = peak.size_bytes - max(x.step_bytes for x in usual)
+    # What is kept from step to step is for the rules about growth.
+    kept_bytes = _grown_bytes(evidence) if peak.part == "steps" else 0.0
+    excess_bytes = peak.size_bytes - max(x.step_bytes for x in usual) - kept_bytes
     if excess_bytes < max(NOTABLE_EXCESS_BYTES, LEAST_EXCESS_SHARE * peak.size_bytes):
         return
     has_cause = any(
         not x.is_note and max(x.saves_bytes or 0, x.total_bytes) > excess_bytes / 3
         for x in evidence.found
     )
-    # What is kept from step to step is for the rules about growth.
-    if has_cause or (peak.part == "steps" and _grown_bytes(evidence) > 0.7 * excess_bytes):
+    if has_cause:
         return
     inputs = evidence.recording.of(ModelInput)
     calls = [x for x in inputs if x.stack and peak.stack[-len(x.stack) :] == x.stack]

@@ -19,13 +19,15 @@ _FIRST_SAMPLED_STEP = 2
 _MOST_SURE_SAMPLES = 6
 _MOST_LOGS = 3
 _MOST_LOGS_ON_CPU = 2
-_LOG_S_PER_NODE = 1.5e-4
+_LOG_S_PER_NODE = 3e-4
 _EVENT_S = 1e-6
 # A log grows until its step ends, so steps known to run very many operators get none.
 _MOST_LOGGED_NODES = 20_000
 _LONGEST_ITERATING_S = 0.05
 _MANY_NODES = 500
 _LARGE_PASS_BYTES = 12 * 2**20
+# A log's cost goes with the nodes, so many small ones do not make a pass large.
+_LARGE_NODE_BYTES = 64 * 1024
 _MOST_SURE_LOGS = 6
 
 
@@ -120,7 +122,8 @@ class Operations(Instrument):
         self._next_check[loop] = loop.steps * 3 // 2
         known, top_bytes = kit.ledger.known, kit.ledger.peak.size_bytes if kit.ledger.peak else 0
         resting_bytes = known.parameter_bytes + known.state_bytes + known.other_bytes
-        if wanted or top_bytes - resting_bytes >= _LARGE_PASS_BYTES:
+        large_bytes = _LARGE_PASS_BYTES + _LARGE_NODE_BYTES * kit.nodes_per_backward
+        if wanted or top_bytes - resting_bytes >= large_bytes:
             return True
         has_much_backward = kit.nodes_per_backward >= _MANY_NODES or kit.has_retained_graph
         if loop.kind == "training" and (has_much_backward or kit.models.may_waste_gradients()):

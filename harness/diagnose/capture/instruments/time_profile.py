@@ -15,6 +15,7 @@ from pitfalls.store.cost_records import Contention, Profile, Spent
 _STRETCH_RATIO = 2
 _LONGEST_STRETCH_S = 30.0
 _MOST_HURRIED_LOOPS = 4
+_TELLING_SAMPLES = 16
 _NOTABLE_IDLE_SHARE = 0.1
 
 
@@ -33,6 +34,7 @@ class TimeProfile(Instrument):
         self._written_steps: dict[int, int] = {}
         self._written_at_s = perf_counter()
         self._next_step = 1
+        self._next_check: dict[int, int] = {}
 
     def before_call(self, frame: FrameType, call: Call, module: Any, inputs: list[Any]) -> None:
         if call.number == 0:
@@ -46,6 +48,10 @@ class TimeProfile(Instrument):
             if 1 < len(kit.profiles) <= _MOST_HURRIED_LOOPS:
                 kit.sampler.hurry()
         self._collect(is_last=False)
+        if loop.steps >= self._next_check.get(loop.number, 0):
+            self._next_check[loop.number] = loop.steps * 3 // 2
+            samples = sum(x.samples for x in kit.profiles[loop.number].values())
+            kit.sampler.is_calm = samples >= _TELLING_SAMPLES and not kit.costly_lines(loop)
         is_late = perf_counter() - self._written_at_s > _LONGEST_STRETCH_S
         if kit.steps >= self._next_step or is_late:
             self._next_step = _STRETCH_RATIO * kit.steps + 1
