@@ -29,7 +29,7 @@ from pitfalls.store.recording import Fault, LoopDropped, RecordingWriter
 
 _TORCHS_PHASES = ("backward", "optimizer")
 _TORCHS_WORK = ("layer", "import", "compile", "workers", "worker_wait", "device_wait")
-_LEAST_SAMPLES = 3
+_LEAST_SAMPLES = 5
 _COSTLY_SHARE = 0.2
 _LINE_SHARE = 0.1
 
@@ -163,6 +163,9 @@ class Instrument:
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         pass
+
+    def after_passed_steps(self, steps: int) -> None:
+        """It has heard nothing of those, nor perhaps of the start of this one."""
 
     def on_script_end(self) -> None:
         """Not after `os._exit`, a kill or --steps."""

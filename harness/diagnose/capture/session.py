@@ -34,6 +34,7 @@ _TRAINING_EVENTS = ("after_backward", "after_optimizer")
 _STEP_EVENTS = frozenset(
     {"before_forward", "after_forward", "before_backward", "after_fetch", *_TRAINING_EVENTS}
 )
+_ROUTINE_EVENTS = frozenset({"before_forward", *_TRAINING_EVENTS})
 # After this many events in other threads with none in the watched one, the watch moves.
 _MOST_MISSED_EVENTS = 200
 
@@ -142,6 +143,12 @@ class Session:
             return None
         try:
             is_watched = threading.get_ident() == self._thread
+            if (
+                is_watched
+                and event in _ROUTINE_EVENTS
+                and watch.is_routine(event, frame, details[0])
+            ):
+                return None
             if is_watched and event == "before_forward" and watch.kit.finder.is_routine(frame):
                 return None
             result = self.guard(self._handle, watch, event, frame, details)

@@ -83,6 +83,11 @@ class StepFinder:
         self._inner_calls += 1
         return self._inner_calls <= 2 * self._usual_inner_calls
 
+    def state(self) -> Callable[[], None]:
+        """What brings back the calls that it has seen in this step so far."""
+        sites = set(self._forward_sites)
+        return lambda: self._forward_sites.update(sites)
+
     def after_optimizer(self, call: Site, optimizer: object) -> Loop | None:
         for site in self._lone_backwards:
             self._training_sites.discard(site)

@@ -33,6 +33,7 @@ from pitfalls.diagnose.capture.instruments.time_profile import TimeProfile
 from pitfalls.diagnose.capture.instruments.unused_graphs import UnusedGraphs
 from pitfalls.diagnose.capture.kinds import attributes_of, forget_kinds, is_module_with_weights
 from pitfalls.diagnose.capture.kit import Call, Instrument, Kit
+from pitfalls.diagnose.capture.routine import Routine
 from pitfalls.diagnose.capture.sites import Site, site_of
 from pitfalls.diagnose.capture.steps import MOST_ACCUMULATED, Loop
 from pitfalls.probes.autograd_nodes import nodes_created
@@ -47,7 +48,8 @@ INSTRUMENTS = (
 )
 _ALWAYS_RECORDED_STEPS = 16
 _LONGEST_GAP_SHARE = 0.05
-_LONGEST_LEVEL_GAP_SHARE = 0.12
+_SETTLED_GAP_SHARE = 0.12
+_MOST_PASSED_STEPS = 8
 _SETTLED_STEPS = 32
 _RISE_BYTES = 64 * 1024
 _UNTHINNED_STEPS = 10_000
@@ -75,6 +77,7 @@ class Watch:
         self._on_optimizer = self._listening_to("after_optimizer")
         self._on_steps = self._listening_to("on_step")
         self._before_steps = self._listening_to("before_step_ends")
+        self._after_passed = self._listening_to("after_passed_steps")
         self._before_calls = self._listening_to("before_call")
         self._after_calls = self._listening_to("after_call")
         self._calls: dict[tuple[object, int], int] = {}
@@ -83,7 +86,8 @@ class Watch:
         self._input_shapes: set[int] = set()
         self._live_source: str | None = None
         self._step_started_s = 0.0
-        self._looks = 0
+        self._looks = self._passed_steps = self._known_shapes = 0
+        self._routine = Routine(self._count_passed_step, self._on_wake)
 
     def _listening_to(self, event: str) -> list[Instrument]:
         return [x for x in self.instruments if event in vars(type(x))]
@@ -105,6 +109,44 @@ class Watch:
         if what not in self._unseen:
             self._unseen.add(what)
             self.kit.record(Unseen(what))
+
+    def is_routine(self, event: str, frame: FrameType, subject: object) -> bool:
+        """Then it needs no handling. `subject` is the module or the optimizer."""
+        routine = self._routine
+        key = event if event == "after_backward" else (id(subject), id(frame.f_code), frame.f_lasti)
+        if routine.steps_left and routine.passes(key):
+            self.kit.ledger.is_in_pass = event == "before_forward"
+            return True
+        if routine.has_room:
+            routine.note(key, self.kit.finder.state())
+        return False
+
+    def _count_passed_step(self) -> None:
+        if loop := self.kit.loop:
+            loop.steps += 1
+            self.kit.steps += 1
+            self._passed_steps += 1
+            self._step_started_s = perf_counter()
+
+    def _on_wake(self) -> None:
+        steps, self._passed_steps = self._passed_steps, 0
+        for instrument in self._after_passed:
+            instrument.after_passed_steps(steps)
+
+    def _steps_to_pass(self, loop: Loop) -> int:
+        """Up to the one before the next that must be recorded."""
+        kit, shapes = self.kit, len(self._input_shapes)
+        has_new_shape, self._known_shapes = shapes > self._known_shapes, shapes
+        is_busy = self._is_watched_closely or kit.tracer.on_look or kit.awaiting_backward
+        if not (loop.has_optimizer and self._is_settled(loop)) or is_busy or has_new_shape:
+            return 0
+        steps = self._recorded.get(loop, 0) + int(_SETTLED_GAP_SHARE * loop.steps) - loop.steps - 1
+        if self._step_limit:
+            steps = min(steps, self._step_limit - kit.steps - 1)
+        return 0 if torch.is_anomaly_enabled() else min(steps, _MOST_PASSED_STEPS)
+
+    def _is_settled(self, loop: Loop) -> bool:
+        return loop.steps > _SETTLED_STEPS and not self._has_risen
 
     def before_forward(
         self, frame: FrameType, module: torch.nn.Module, inputs: Any, named_inputs: Any
@@ -193,6 +235,7 @@ class Watch:
                 self._record_step(loop, frame, None)
             elif self._is_recorded(loop):
                 self._record_step(loop, frame, time_s)
+            self._routine.end_step(self._steps_to_pass(loop) if kit.loop is loop else 0)
             kit.loop, self._looks = loop, kit.tracer.looks
             self._step_started_s = perf_counter()
         if self._step_limit and limit is not None and kit.finder.certain_steps >= limit:
@@ -203,8 +246,9 @@ class Watch:
         if loop.steps <= _ALWAYS_RECORDED_STEPS:
             return True
         since = loop.steps - self._recorded.get(loop, 0)
-        is_level = loop.steps > _SETTLED_STEPS and self.kit.sampler.is_calm and not self._has_risen
-        if since > loop.steps * (_LONGEST_LEVEL_GAP_SHARE if is_level else _LONGEST_GAP_SHARE):
+        if since > loop.steps * (
+            _SETTLED_GAP_SHARE if self._is_settled(loop) else _LONGEST_GAP_SHARE
+        ):
             return True
         return since > loop.steps // _UNTHINNED_STEPS and kit.schedule.allows(kit.schedule.steps)
 

@@ -23,6 +23,7 @@ class BackwardPasses(Instrument):
         self._counter = self._line_counter = nodes_created()
         self._latest: deque[tuple[int, float]] = deque(maxlen=64)
         self._passes = self._anomaly_passes = self._recorded_passes = self._traces = 0
+        self._has_gap = False
         self._line: Line | None = None
         self._anomaly_line: Line | None = None
         self._traced_line: Line | None = None
@@ -32,9 +33,15 @@ class BackwardPasses(Instrument):
         if not torch.is_anomaly_enabled():
             self._anomaly_line = user_line(frame)
 
+    def after_passed_steps(self, steps: int) -> None:
+        self._passes += steps
+        self._has_gap = True
+
     def after_backward(self, site: Site, outputs: Any, time_s: float) -> None:
         before, self._counter = self._counter, nodes_created()
-        self._latest.append((max(0, (self._counter or 0) - (before or 0)), time_s))
+        if not self._has_gap:
+            self._latest.append((max(0, (self._counter or 0) - (before or 0)), time_s))
+        self._has_gap = False
         self._passes += 1
         self._anomaly_passes += torch.is_anomaly_enabled()
         self._line = site.line
