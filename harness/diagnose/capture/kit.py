@@ -97,10 +97,11 @@ class Kit:
             spot: tally
             for spot, tally in tallies.items()
             if spot.lines and spot.phase not in _TORCHS_PHASES and spot.activity not in _TORCHS_WORK
+            if tally.idle_s < tally.busy_s
         }
         own_s = sum(x.busy_s for x in own.values())
         # Late samples stand for much time each, so a few of them are no evidence.
-        samples = sum(x.samples * x.busy_s / x.time_s for x in own.values() if x.time_s)
+        samples = sum(x.samples * x.busy_s / x.time_s for x in own.values())
         least_samples = max(_LEAST_SAMPLES, _LINE_SHARE * sum(x.samples for x in tallies.values()))
         if samples < least_samples or own_s < _COSTLY_SHARE * total_s:
             return set()

@@ -20,7 +20,7 @@ from pitfalls.diagnose.capture.patches import Undo, patch
 from pitfalls.diagnose.capture.spots import Spot, position_in_users_code, spot_of
 from pitfalls.store.cost_records import Part
 
-_SHORTEST_PERIOD_S = 1e-3
+_SHORTEST_PERIOD_S = 1.5e-3
 _LONGEST_PERIOD_S = 40e-3
 _LONGEST_SET_UP_PERIOD_S = 4e-3
 _PERIOD_SHARE = 1 / 50

@@ -159,7 +159,10 @@ class PeakMemory(Instrument):
             top = self._tops_before[loop]
             place = kit.place(top.spot.lines[0]) if top and top.spot.lines else None
             before_bytes = top.size_bytes if top else 0
-            kit.record(Levels(loop.number, before_bytes, ledger.recent_top_bytes, place))
+            step_bytes = ledger.recent_top_bytes
+            if ledger.peak and not (step_bytes and ledger.is_cheap):  # too few readings to tell
+                step_bytes = ledger.peak.size_bytes
+            kit.record(Levels(loop.number, before_bytes, step_bytes, place))
         if not ledger.is_in_pass and (level_bytes := self._level_between_steps_bytes()):
             known = ledger.known
             counted_bytes = known.parameter_bytes + known.state_bytes + known.input_bytes
