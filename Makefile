@@ -7,7 +7,7 @@ quote = '$(subst ','\'',$(1))'
 given = $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
 overrides = $(foreach key,$(sort $(filter-out PYTHON VENV,$(given))),$(call quote,$(key)=$(value $(key))))
 
-.PHONY: help install bench test lint calibrate reference docs site
+.PHONY: help install bench test lint calibrate diagnoses reference docs site
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
@@ -32,6 +32,9 @@ lint: $(VENV)/.installed-dev ## Run ruff and strict mypy, and check the layers a
 
 calibrate: $(VENV)/.installed-dev ## Measure the harness itself, or a part: make calibrate only=leaks
 	$(BIN)/python -m pitfalls.calibration results/calibration.json $(only)
+
+diagnoses: install ## Run diagnose on every exported case, or some: make diagnoses only=item_sync
+	$(BIN)/python -m pitfalls.reference.diagnoses $(only)
 
 reference: install ## Renew what changed in this hardware's reference: make reference device=cuda minutes=8
 	@$(BIN)/python -m pitfalls.reference $(overrides)

@@ -19,7 +19,7 @@ _KEYS = (
 
 
 def exported_script(case: str, case_dir: Path | None, overrides: list[str]) -> str:
-    job = _the_job(case, case_dir, overrides)
+    job = the_job(case, case_dir, overrides)
     cell, module = job.cell, Path(job.module_path)
     entry = "play_ranks" if cell.ranks else "play_alone"
     merged = merge({module: {"buggy", "fixed"}, _MEASURE: {entry}})
@@ -38,7 +38,7 @@ def exported_script(case: str, case_dir: Path | None, overrides: list[str]) -> s
     return "\n\n\n".join(parts) + "\n"
 
 
-def _the_job(case: str, case_dir: Path | None, overrides: list[str]) -> Job:
+def the_job(case: str, case_dir: Path | None, overrides: list[str]) -> Job:
     keys = [text.partition("=")[0] for text in overrides]
     for key in keys:
         if key not in _KEYS and not key.startswith("case.params."):

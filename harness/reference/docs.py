@@ -13,6 +13,7 @@ from pitfalls.catalogue.discovery import built_in_cases, with_any_tag
 from pitfalls.catalogue.symptoms import SYMPTOMS
 from pitfalls.errors import PitfallsError
 from pitfalls.reference import pages, shelf
+from pitfalls.reference.diagnoses_table import diagnoses_block
 from pitfalls.report.build import load_runs
 from pitfalls.report.comparison import comparison_text
 from pitfalls.report.markup import markdown_block, markdown_table, templates
@@ -76,6 +77,7 @@ def _versions_block(root: Path, references: list[RunAnalysis]) -> str:
 def generated_pages(root: Path) -> dict[str, str]:
     references = [load_runs([folder])[0] for folder in shelf.reference_folders(root)]
     versions = _versions_block(root, references)
+    diagnoses = diagnoses_block(root, references[0])
     cases = built_in_cases()
     index = (
         templates()
@@ -92,6 +94,7 @@ def generated_pages(root: Path) -> dict[str, str]:
         "docs/verdicts.md": pages.verdict_page(root, references, cases),
         "docs/own-cases.md": _with_blocks(root / "docs/own-cases.md", _example_block()),
         "docs/torch-versions.md": _with_blocks(root / "docs/torch-versions.md", versions),
+        "docs/diagnose-cases.md": _with_blocks(root / "docs/diagnose-cases.md", diagnoses),
         "README.md": _with_blocks(root / "README.md", *readme_blocks),
         "docs/calibration.md": _with_blocks(root / "docs/calibration.md", _calibration_block(root)),
     }

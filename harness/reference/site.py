@@ -18,7 +18,13 @@ from pitfalls.catalogue.symptoms import SYMPTOMS, main_symptom
 _CONFIGURATION = Path(__file__).with_name("sphinx")
 _LINKED_FILES = ("LICENSE", "cases/*.py", "conf/case/*.yaml", "results/**/plots/*.svg")
 # These repeat the words of every case, and would crowd the case itself out of a search.
-_LISTS = ("docs/symptoms.md", "docs/verdicts.md", "docs/torch-versions.md", "report.md")
+_LISTS = (
+    "docs/symptoms.md",
+    "docs/verdicts.md",
+    "docs/torch-versions.md",
+    "docs/diagnose-cases.md",
+    "report.md",
+)
 
 
 def _navigation(caption: str, pages: Iterable[str]) -> str:

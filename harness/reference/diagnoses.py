@@ -1,0 +1,70 @@
+"""`make diagnoses`: runs `diagnose` on each exported case, and stores what it says."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from pitfalls.catalogue.discovery import built_in_cases
+from pitfalls.errors import PitfallsError, UsageError, describe_unknown
+from pitfalls.export.script import exported_script, the_job
+from pitfalls.run.pool import Workers
+from pitfalls.store.files import write_atomically
+
+RESULTS = "results/diagnoses.json"
+LEAST_STEPS = 12
+_KEPT = ("kind", "case", "code", "bytes_per_step", "saves_time_share", "saves_peak_bytes")
+_AT_ONCE = 2
+
+
+def _said(script: Path, variant: str) -> dict[str, Any]:
+    path = script.with_suffix(f".{variant}.json")
+    command = [sys.executable, "-m", "pitfalls", "diagnose", "--json", path, script.name, variant]
+    done = subprocess.run(command, cwd=script.parent, capture_output=True, text=True)
+    if done.returncode not in (0, 1):
+        raise PitfallsError(f"{script.stem} {variant} failed:\n{done.stderr[-2000:]}")
+    report = json.loads(path.read_text(encoding="utf-8"))
+    groups = {
+        group: [{key: finding[key] for key in _KEPT} for finding in report[group]]
+        for group in ("findings", "notes")
+    }
+    return {"verdict": report["verdict"], **groups}
+
+
+def _diagnosed(case: str, folder: Path) -> dict[str, Any]:
+    cell = the_job(case, None, []).cell
+    steps, script = max(cell.steps, LEAST_STEPS), folder / f"{case}.py"
+    script.write_text(exported_script(case, None, [f"steps={steps}"]), encoding="utf-8")
+    needs_cores = cell.ranks or cell.spec.spare_cores or "dataloader" in cell.spec.tags
+    with ThreadPoolExecutor(1 if needs_cores else _AT_ONCE) as pool:
+        buggy, fixed = pool.map(_said, (script, script), ("buggy", "fixed"))
+    sizes = {"workload": cell.workload, "batch_size": cell.batch_size, "steps": steps}
+    return {**sizes, "buggy": buggy, "fixed": fixed}
+
+
+def renew(path: Path, names: list[str]) -> None:
+    cases = built_in_cases()
+    for name in set(names) - cases.keys():
+        raise UsageError(describe_unknown("case", name, cases))
+    with Workers() as workers:
+        facts = workers.describe("cpu")
+    machine = f"{facts['cpu']}, {facts['cpu_cores']} cores, torch {facts['versions']['torch']}"
+    stored = json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    for name in names or cases:
+        with tempfile.TemporaryDirectory(prefix="pitfalls-") as scratch:
+            said = _diagnosed(name, Path(scratch))
+        stored[name] = {"date": date.today().isoformat(), "machine": machine, **said}
+        print(f"{name}: {said['buggy']['verdict']}, {said['fixed']['verdict']}", flush=True)
+        ordered = {case: stored[case] for case in cases if case in stored}
+        write_atomically(path, json.dumps(ordered, indent=1, ensure_ascii=False) + "\n")
+
+
+if __name__ == "__main__":
+    try:
+        renew(Path(RESULTS), sys.argv[1].split(",") if len(sys.argv) > 1 else [])
+    except PitfallsError as error:
+        sys.exit(f"diagnoses: {error}")
