@@ -167,6 +167,8 @@ class PassMemory:
     dropped_gradient_bytes: int
     """Alive throughout the forward, and cleared before the backward."""
     gradient_bytes: int
+    retained_at: Place | None = None
+    """The backward's line, if it left the graph as it was."""
 
 
 @dataclass(frozen=True)
@@ -257,6 +259,8 @@ class ModelInput:
     """Any of the inputs, since the call before. None if they could not be compared."""
     repeats_last: bool = False
     """Both its inputs and its result are those of the call before."""
+    is_next_row: bool = False
+    """Its only input is one row, which already lay behind the last one when that was given."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ _LEAST_LENGTH = 16
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _SUBSCRIPTS = ("BINARY_SUBSCR", "STORE_SUBSCR", "BINARY_SLICE", "STORE_SLICE")
+_WALKS = ("keys", "values", "items")
 _TABLES = ("DataFrame", "Series")
 # What reads no element.
 _DESCRIPTIONS = frozenset({"shape", "size", "dtype", "device", "ndim", "append", "get"})
@@ -70,7 +71,7 @@ def _table_rows(table: Any) -> int:
     return longest
 
 
-def _described(name: str, value: Any, is_whole: bool) -> Operand | None:
+def _described(name: str, value: Any, is_whole: bool, method: str) -> Operand | None:
     kind = kind_of(value)
     if is_array(value) and array_bytes(value):
         if is_tensor(value):
@@ -84,7 +85,8 @@ def _described(name: str, value: Any, is_whole: bool) -> Operand | None:
     if kind.name in _TABLES:
         return Operand(name, "table", _table_rows(value), is_whole)
     # Finding something in a dict or a set takes no search.
-    if kind.base not in (dict, set, frozenset) and (length := size_of(value) or 0):
+    is_walked = kind.base not in (dict, set, frozenset) or method in _WALKS
+    if is_walked and (length := size_of(value) or 0):
         has_arrays = any(is_array(link.child) for link in links_of(value, 2))
         return Operand(name, "arrays" if has_arrays else "objects", length, is_whole)
     return None
@@ -98,7 +100,7 @@ def operands_of(frame: FrameType, variables: dict[str, Any]) -> dict[Operand, ob
         used = 1
         while used < len(names) and (child := child_at(value, f".{names[used]}", None)) is not None:
             value, used = child, used + 1
-        operand = _described(".".join(names[:used]), value, is_whole)
+        operand = _described(".".join(names[:used]), value, is_whole, names[-1])
         if operand and (operand.length >= _LEAST_LENGTH or operand.sort == "arrays"):
             identity = id(value), is_array(value) and digest_of(value)
             found[replace(operand, is_searched=is_searched)] = identity

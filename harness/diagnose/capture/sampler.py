@@ -223,8 +223,9 @@ class Sampler:
         self._last_cpu_s = cpu_s
         if cpu_s - before_s > _BUSY_SHARE * (perf_counter() - self._last_s):
             return False
+        started_s = perf_counter()
         sleep(_IDLE_LOOK_S)
-        return self._cpu_s() - cpu_s < _IDLE_LOOK_S / 10
+        return self._cpu_s() - cpu_s < (perf_counter() - started_s) / 2
 
     def _sample_unnoticed(self, is_idle: bool) -> None:
         """A collection here would run the script's finalizers in a thread that is not theirs."""

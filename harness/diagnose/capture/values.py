@@ -50,6 +50,17 @@ def values_of(value: Any) -> Any:
     return None
 
 
+def row_behind(tensor: Any) -> Any:
+    """The values that follow a one-row view in its storage, in its shape. None if there are none."""
+    array = values_of(tensor)
+    if array is None or not array.flags.c_contiguous or (array.ndim > 1 and len(array) > 1):
+        return None
+    offset_bytes = tensor.storage_offset() * array.itemsize + array.nbytes
+    if array.base is None or offset_bytes + array.nbytes > len(array.base):
+        return None
+    return np.ndarray(array.shape, array.dtype, array.base, offset_bytes)
+
+
 def sample_of(array: Any, size: int = SAMPLE_SIZE) -> Any:
     """A flat copy of up to about that many values, from all over."""
     if array.size <= size:

@@ -28,6 +28,8 @@ from pitfalls.units import format_quantity
 COSTLY_SHARE = 0.25
 NOTABLE_SHARE = 0.1
 COSTLY_S_PER_STEP = 4e-4
+COSTLY_S = 2.0
+"""In all, for steps that are too quick for that."""
 COSTLY_BYTES = 12 * 2**20
 NOTABLE_BYTES = 4 * 2**20
 LEAST_SAMPLES = 6
@@ -151,7 +153,7 @@ class Costs:
         """By one standard error of the sampled share."""
         share = self.share(time_s)
         error = math.sqrt(share * (1 - share) / max(1, self.samples))
-        is_long = time_s / self.steps >= COSTLY_S_PER_STEP
+        is_long = time_s / self.steps >= COSTLY_S_PER_STEP or time_s >= COSTLY_S
         return self.samples >= LEAST_SAMPLES and is_long and share - error >= least_share
 
     def within_steps(self, saves_bytes: float) -> float:

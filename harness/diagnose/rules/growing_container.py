@@ -51,7 +51,11 @@ def _finding(evidence: Evidence, climb: Climb, is_one_buffer: bool) -> Finding |
     is_by_design = evidence.is_by_design(climb)
     finding = Finding(
         "growing_container",
-        "loader_cycle_cache" if holding.bound == "replayed" else "convlstm_state_list",
+        "loader_cycle_cache"
+        if holding.bound == "replayed"
+        else "metric_keeps_predictions"
+        if is_by_design
+        else "convlstm_state_list",
         f"One {holding.item} object gets larger step after step."
         if is_one_buffer
         else f"A container gains {items} {'now and then' if is_rare else 'step after step'}, "

@@ -102,6 +102,7 @@ def _reduced(costs: Costs, work: StepWork, line: LineWork, calls: Calls) -> Iter
     if names.isdisjoint(_REDUCING) or any(x.startswith((*_LAYERS, "softmax")) for x in names):
         return
     is_broadcast, size_bytes = calls.name in _ELEMENTWISE, count * ITEM_BYTES
+    size_bytes *= 2 if calls.name == "one_hot" else 1  # int64
     finding = Finding(
         "large_temporary",
         "pairwise_broadcast",

@@ -5,15 +5,36 @@ from collections.abc import Iterator
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.evidence import Evidence, size
 from pitfalls.store.cost_records import GraphShape, PassMemory
+from pitfalls.store.recording import Backwards
 
 LEAST_TERMS = 3
+TWO_GRAPHS_RATIO = 1.9
 LEAST_GRADIENT_BYTES = 8 * 2**20
+
+
+def _retained(evidence: Evidence, first: PassMemory) -> Iterator[Finding]:
+    costs, seen = evidence.costs, evidence.recording.last(Backwards)
+    steps = sum(x.steps for x in evidence.timeline.of_kind("training"))
+    if not (first.retained_at and seen and costs.peak) or evidence.has_found("retained_graph"):
+        return
+    has_two_graphs = costs.peak.size_bytes >= TWO_GRAPHS_RATIO * first.activation_bytes
+    if seen.passes <= steps and steps >= LEAST_TERMS and has_two_graphs:
+        finding = Finding(
+            "late_release",
+            "retain_graph_state",
+            "The step's only backward retains its graph, which then lies beside the next one.",
+            f"{size(first.activation_bytes)} of activations",
+            "Remove retain_graph=True or create_graph=True.",
+            first.retained_at,
+        )
+        yield from costs.priced(finding, saves_bytes=costs.within_steps(first.activation_bytes))
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     costs, passes = evidence.costs, evidence.recording.of(PassMemory)
     if not passes:
         return
+    yield from _retained(evidence, passes[0])
     shape = max(evidence.recording.of(GraphShape), key=lambda x: x.terms, default=None)
     if shape and shape.terms >= LEAST_TERMS:
         activation_bytes = max(x.activation_bytes for x in passes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pitfalls.diagnose.findings import Finding
 from pitfalls.diagnose.rules.costs import Costs, costliest_line, duration, seconds
 from pitfalls.diagnose.rules.evidence import Evidence, size
-from pitfalls.store.cost_records import LineValues, StepValues, StepWork
+from pitfalls.store.cost_records import LineValues, ModelInput, StepValues, StepWork
 
 COSTLY_ROWS = 500
 """Batches up to that size are what most loaders have."""
@@ -13,6 +13,8 @@ NOTABLE_ROWS = 128
 COSTLY_ROWS_SHARE = 0.35
 CHEAP_ROW_S = 30e-6
 LEAST_RUNS = 8
+LEAST_CALLS = 500
+CHEAP_CALL_S = 1e-3
 LEAST_MASKS = 32
 LEAST_READ_BYTES = 4 * 2**20
 LEAST_READ_RATIO = 100
@@ -62,8 +64,11 @@ def _row_by_row(costs: Costs, work: StepWork) -> Iterator[Finding]:
 def _searched(costs: Costs, traced: StepValues, line: LineValues) -> Iterator[Finding]:
     spent = [x for x in costs.at(line.place) if x.phase in ("loading", "other")]
     spent = [x for x in spent if x.activity in (None, "library", "pandas", "row_lookup")]
-    steps, time_s = costs.steps_in(traced.loop), seconds(spent)
+    steps = costs.steps_in(traced.loop)
     for operand in sorted(line.operands, key=lambda x: -x.length):
+        # A library may be given a whole list to take a few items, as random.sample is.
+        is_list = operand.sort in ("objects", "arrays")
+        time_s = seconds(x for x in spent if not (is_list and x.activity == "library"))
         if operand.is_searched:  # the sampler only gets its turn at a later line
             outside = (x for x in costs.in_loop(traced.loop) if x.phase in ("loading", "other"))
             time_s = max(time_s, min(line.time_s * steps, seconds(outside)))
@@ -129,6 +134,26 @@ def _through_pandas(costs: Costs) -> Iterator[Finding]:
     yield from costs.priced(finding, time_s=seconds(spent), avoidable=0.95)
 
 
+def _one_call_each(evidence: Evidence) -> Iterator[Finding]:
+    costs = evidence.costs
+    latest = {tuple(x.stack): x for x in evidence.recording.of(ModelInput) if x.stack}
+    for call in (x for x in latest.values() if x.is_next_row):
+        loop = evidence.timeline.loops.get(-1 if call.loop is None else call.loop)
+        if loop and loop.kind == "forward" and loop.steps >= LEAST_CALLS:
+            time_s = seconds(x for x in costs.in_loop(loop.number) if call.stack[0] in x.stack)
+            finding = Finding(
+                "per_sample_work",
+                None,
+                "The model is called on one row after another of a tensor that holds them all.",
+                f"{loop.steps:,} calls of {duration(time_s / loop.steps)}",
+                "Call it on batches of rows.",
+                call.stack[0],
+                count=loop.steps,
+            )
+            if time_s <= CHEAP_CALL_S * loop.steps:
+                yield from costs.priced(finding, time_s=time_s, avoidable=0.9)
+
+
 def findings(evidence: Evidence) -> Iterator[Finding]:
     costs = evidence.costs
     for work in costs.logged_steps:
@@ -139,3 +164,4 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         for line in (x for x in traced.lines if x.results != "same" and x.place not in loaders):
             yield from _searched(costs, traced, line)
     yield from _through_pandas(costs)
+    yield from _one_call_each(evidence)

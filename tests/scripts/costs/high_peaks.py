@@ -116,4 +116,14 @@ def losses_summed_before_backward(is_faulty):
         optimizer.step()
 
 
+def graph_retained_for_nothing(is_faulty):
+    model = nn.Sequential(*(mlp(128, 128, 128) for _ in range(6)))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    for _ in range(10):
+        optimizer.zero_grad()
+        loss = model(torch.randn(4096, 128)).square().mean()
+        loss.backward(retain_graph=is_faulty)  # <late_release
+        optimizer.step()
+
+
 play(globals())

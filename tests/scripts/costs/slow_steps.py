@@ -221,4 +221,14 @@ def checkpoint_in_every_step(is_faulty):
             torch.save((model.state_dict(), unused), io.BytesIO())  # <costly_line
 
 
+def model_called_on_each_row(is_faulty):
+    model, rows = mlp(16), torch.randn(3000, 16)
+    update = updater(model)
+    for batch in rows[:640].split(64):
+        update(model(batch).square().mean())
+    with torch.no_grad():
+        for batch in rows.split(1 if is_faulty else 500):
+            model(batch)  # <per_sample_work
+
+
 play(globals())

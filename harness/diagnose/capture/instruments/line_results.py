@@ -47,9 +47,9 @@ class LineResults(Instrument):
         self._runs: Counter[Line | None] = Counter()
         self._frames: dict[int, tuple[Line, dict[str, int]]] = {}
         self._results: defaultdict[Line, list[list[_Result]]] = defaultdict(lambda: [[], []])
-        self._operands: defaultdict[tuple[Line, int], list[dict[Operand, object]]]
+        self._operands: defaultdict[tuple[Line, int, int], list[dict[Operand, object]]]
         self._operands = defaultdict(list)
-        """In a line's first runs of each step."""
+        """In a line's first runs, by step and code, since a comprehension has its own."""
         self._times_s: defaultdict[Line | None, float] = defaultdict(float)
         self._running: Line | None = None
         self._since_s = 0.0
@@ -114,13 +114,18 @@ class LineResults(Instrument):
                 self._results[before[0]][self._step].append(tuple(map(digest_of, made)))
         if look.event == "return":
             del self._frames[id(frame)]
-        if look.event == "line" and len(runs := self._operands[line, self._step]) < 2 - self._step:
+        runs = self._operands[line, self._step, id(frame.f_code)]
+        if look.event == "line" and len(runs) < 2 - self._step:
             runs.append(operands_of(frame, variables))
         self._since_s = perf_counter()
 
     def _operands_of(self, line: Line) -> list[Operand]:
-        first, *again = self._operands[line, 0] or [{}]
-        later = self._operands[line, 1] or [{}]
+        code_ids = [code_id for own, step, code_id in self._operands if own == line and not step]
+        return [x for code_id in code_ids for x in self._operands_in(line, code_id)]
+
+    def _operands_in(self, line: Line, code_id: int) -> list[Operand]:
+        first, *again = self._operands[line, 0, code_id] or [{}]
+        later = self._operands[line, 1, code_id] or [{}]
         return [
             replace(
                 operand,

@@ -11,7 +11,7 @@ from pitfalls.diagnose.capture.kit import Call, Instrument, Kit
 from pitfalls.diagnose.capture.models import tensors_of
 from pitfalls.diagnose.capture.places import Line, user_line
 from pitfalls.diagnose.capture.sizes import array_bytes, is_tensor, tensor_field
-from pitfalls.diagnose.capture.values import Digest, digest_of, sample_of, values_of
+from pitfalls.diagnose.capture.values import Digest, digest_of, row_behind, sample_of, values_of
 from pitfalls.store.cost_records import ModelInput, WideData
 
 _LEAST_POSITIONS = 16
@@ -51,6 +51,7 @@ class _Seen:
     digests: list[Digest | None]
     whole: Digest | None
     result: Digest | None = None
+    next_row: Digest | None = None
 
 
 class ModelInputs(Instrument):
@@ -78,6 +79,7 @@ class ModelInputs(Instrument):
             [x if x and x.is_telling else None for x in map(digest_of, tensors)],
             digest_of(inputs),
             last.result,
+            digest_of(behind) if (behind := row_behind(tensors[0])) is not None else None,
         )
         pairs = zip(tensors, last.shapes, last.digests, strict=False)
         longer = next((x for x, shape, old in pairs if extends(values_of(x), shape, old)), None)
@@ -94,6 +96,9 @@ class ModelInputs(Instrument):
                 longer is not None,
                 self.kit.loop.number if self.kit.loop else None,
                 now.whole != last.whole if now.whole and last.whole else None,
+                is_next_row=len(inputs) == 1
+                and now.digests[0] is not None
+                and now.digests[0] == last.next_row,
             ),
         )
 

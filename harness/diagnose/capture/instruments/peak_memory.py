@@ -144,7 +144,12 @@ class PeakMemory(Instrument):
         activation_bytes = middle[0] + dropped_bytes - start_bytes
         if kit.ledger.is_cheap:
             place = kit.place_or_none(line)
-            kit.record(PassMemory(place, activation_bytes, dropped_bytes, known.gradient_bytes))
+            retained_at = kit.place_or_none(site.line) if kit.has_retained_graph else None
+            kit.record(
+                PassMemory(
+                    place, activation_bytes, dropped_bytes, known.gradient_bytes, retained_at
+                )
+            )
         # Later steps are not counted, and begin as this one did.
         kit.ledger.known = known._replace(gradient_bytes=at_start.gradient_bytes)
 

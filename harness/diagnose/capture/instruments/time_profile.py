@@ -15,6 +15,7 @@ from pitfalls.store.cost_records import Contention, Profile, Spent
 _STRETCH_RATIO = 2
 _LONGEST_STRETCH_S = 30.0
 _MOST_HURRIED_LOOPS = 4
+_EXCHANGES = ("collective", "buffers")
 _TELLING_SAMPLES = 16
 _NOTABLE_IDLE_SHARE = 0.1
 
@@ -50,12 +51,22 @@ class TimeProfile(Instrument):
         self._collect(is_last=False)
         if loop.steps >= self._next_check.get(loop.number, 0):
             self._next_check[loop.number] = loop.steps * 3 // 2
-            samples = sum(x.samples for x in kit.profiles[loop.number].values())
-            kit.sampler.is_calm = samples >= _TELLING_SAMPLES and not kit.costly_lines(loop)
+            kit.sampler.is_calm = self._is_calm(loop)
         is_late = perf_counter() - self._written_at_s > _LONGEST_STRETCH_S
         if kit.steps >= self._next_step or is_late:
             self._next_step = _STRETCH_RATIO * kit.steps + 1
             self._write()
+
+    def _is_calm(self, loop: Loop) -> bool:
+        tallies = self.kit.profiles[loop.number]
+        samples = sum(x.samples for x in tallies.values())
+        waits = (
+            x
+            for spot, x in tallies.items()
+            if spot.phase == "loading" or spot.activity in _EXCHANGES
+        )
+        has_waits = sum(x.samples for x in waits) > _NOTABLE_IDLE_SHARE * samples
+        return samples >= _TELLING_SAMPLES and not has_waits and not self.kit.costly_lines(loop)
 
     def on_process_end(self) -> None:
         if self.kit.sampler.pid == os.getpid():
