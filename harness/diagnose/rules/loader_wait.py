@@ -30,12 +30,13 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         return
     is_note = loading_s / costs.steps < COSTLY_LOADING_S or evidence.timeline.steps < LEAST_STEPS
     least_share = LEAST_IDLE_SHARE
+    spare_cores = loader.spare_cores - sum(bool(x.timeline.steps) for x in evidence.peers)
     if loader.workers:
         cause = f"The loop waits for its loader, whose {loader.workers} workers cannot keep up."
         fix = "Raise num_workers, or do less for each sample: the report lists the workers' lines."
         # More workers help if these mostly wait themselves, or if there are cores for more.
         are_blocked = evidence.workers_blocked_share > 0.6
-        has_room = are_blocked or loader.spare_cores > loader.workers
+        has_room = are_blocked or spare_cores > loader.workers
         is_note |= not (are_blocked or loader.on_accelerator)
         saves_s = min(loading_s, costs.total_s / 2) if has_room else 0.0
     else:
@@ -49,7 +50,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             "Give the DataLoader workers, with num_workers, so that loading runs beside the steps."
         )
         # Only the shorter of the two can be hidden behind the other.
-        saves_s = idle_s if is_idle else min(loading_s, rest_s) * (loader.spare_cores > 0)
+        saves_s = idle_s if is_idle else min(loading_s, rest_s) * (spare_cores > 0)
         if not (is_idle or loader.on_accelerator):
             least_share = LEAST_OVERLAP_SHARE
             sample_s = loading_s / evidence.timeline.steps / (loader.batch_size or 1)
