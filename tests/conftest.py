@@ -3,6 +3,7 @@ import os
 import pytest
 from helpers import run_in_process
 from hypothesis import settings
+from recordings import watched_in_fork
 
 from pitfalls.run.pool import Workers
 
@@ -23,3 +24,8 @@ def workers():
 @pytest.fixture
 def run(workers, tmp_path):
     return lambda *overrides: run_in_process(workers, tmp_path / "out", overrides)
+
+
+@pytest.fixture
+def watch(tmp_path):
+    return lambda *arguments: watched_in_fork(tmp_path / "out", *arguments)

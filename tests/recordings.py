@@ -69,6 +69,7 @@ def _play(folder, path, arguments):
     from pitfalls.store.recording import RecordingWriter
 
     sys.argv = [path, *arguments]
+    sys.path.insert(0, os.path.dirname(path))
     collector.attach()
     with Session(Settings(folder, os.getcwd()), RecordingWriter(folder)):
         runpy.run_path(path, run_name="__main__")

@@ -11,7 +11,6 @@ import threading
 
 import pytest
 from helpers import PITFALLS, ROOT, diagnose, pitfalls, script, wait_until
-from recordings import watched_in_fork
 
 from pitfalls.diagnose.rules.timeline import LoopSteps
 
@@ -26,11 +25,6 @@ for step in range(1000):
     if step == 30:
         {}
 """
-
-
-@pytest.fixture
-def watch(tmp_path):
-    return lambda *arguments: watched_in_fork(tmp_path / "out", *arguments)
 
 
 @pytest.fixture

@@ -23,7 +23,9 @@ def train(rank=0, leaks=True, steps=24):
 LEAK_LINE = 11
 
 
-@pytest.mark.parametrize("name", ["operators", "compiled", "tools", "interrupts", "objects"])
+@pytest.mark.parametrize(
+    "name", ["operators", "compiled", "tools", "interrupts", "objects", "threads"]
+)
 def test_a_script_does_the_same_when_it_is_watched(name, tmp_path):
     arguments = [HARM / f"{name}.py", "--steps", "2", "--", "-m"]
     plain = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
