@@ -106,7 +106,8 @@ def wait(phase):
         time.sleep(0.05)
 model = Model(2, 2)
 optimizer = Optimizer(model.parameters())
-for rows in torch.utils.data.DataLoader(Rows(), num_workers={workers}):
+workers = dict(num_workers=1, multiprocessing_context="fork") if {workers} else {{}}
+for rows in torch.utils.data.DataLoader(Rows(), **workers):
     model(rows).sum().backward()
     optimizer.step()
     wait("other")

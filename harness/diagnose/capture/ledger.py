@@ -119,6 +119,12 @@ class Ledger:
             return highest_resident_bytes()
         return self._memory.live_bytes()
 
+    def take_baseline(self) -> None:
+        """Now, since by the first sample the script may have made its largest tensor."""
+        with self.lock:
+            if self._idle_bytes is None:
+                self.observe(Spot((), "other", "import"))
+
     def sample(self, spot: Spot) -> bool:
         """Reads if it can afford to, or if the resident size has a new high. True on a new peak."""
         now_s, resident_bytes = perf_counter(), highest_resident_bytes()

@@ -7,6 +7,7 @@ import numpy as np
 from pitfalls.diagnose.capture.values import SAMPLE_SIZE, sample_of
 
 _BYTE_LEVELS = range(16, 257)
+_LEAST_REPEATS = 1.5
 _SAMPLED_ROWS = 16
 _LONGEST_ROW = 2**17
 _MOST_FILLED_SHARE = 0.03
@@ -43,5 +44,8 @@ def redundancy_of(array: Any) -> Redundancy | None:
         return found
     if array.itemsize == 1 or array.size < SAMPLE_SIZE // 2:
         return None
-    is_narrow = len(set(sample_of(array).tolist())) in _BYTE_LEVELS
+    sample = sample_of(array)
+    levels = len(set(sample.tolist()))
+    # A few values among zeros are few levels too, but they do not repeat.
+    is_narrow = levels in _BYTE_LEVELS and np.count_nonzero(sample) > _LEAST_REPEATS * levels
     return ("data", 1 / array.itemsize) if is_narrow else None

@@ -40,6 +40,8 @@ class Routine:
         if event != self._usual[self._position]:
             self.steps_left = 0
             self._usual_restores[self._position]()
+            self._events = self._usual[: self._position]
+            self._restores = self._usual_restores[: self._position]
             self._on_wake()
             return False
         self._position = (self._position + 1) % len(self._usual)

@@ -137,6 +137,7 @@ class Sampler:
         self._last_s, self._last_cpu_s = perf_counter(), self._cpu_s()
         self.hurry()
         if self._alarm.acquire(blocking=False):
+            self._ledger.take_baseline()
             self._switches = _QuickSwitches()
             try:
                 _thread.start_new_thread(self._run, ())

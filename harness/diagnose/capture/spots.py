@@ -90,7 +90,7 @@ def spot_of(frame: FrameType | None, loop_code_ids: Container[int]) -> Spot | No
     lines: list[Line] = []
     phase: Phase | None = None
     activity: Activity | None = None
-    in_generator = is_fetching = False
+    in_generator = in_closure = is_fetching = False
     while frame is not None:
         code = frame.f_code
         role = _roles.get(code.co_filename) or _role_of(code.co_filename)
@@ -117,7 +117,8 @@ def spot_of(frame: FrameType | None, loop_code_ids: Container[int]) -> Spot | No
             if own_activity and not (lines or is_fetching or activity in ("import", "compile")):
                 activity = own_activity
             # An optimizer can call the whole step back as a closure.
-            is_closure = own_phase == "optimizer" and (phase or len(lines) > 1)
+            in_closure |= own_phase == "optimizer" and code.co_name == "step" and bool(lines)
+            is_closure = own_phase == "optimizer" and (phase or in_closure)
             if own_phase and phase in (None, "forward") and not is_closure:
                 phase = own_phase
         frame = frame.f_back
