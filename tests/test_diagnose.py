@@ -259,8 +259,15 @@ def test_a_recording_of_format_1_opens_even_with_half_a_last_line(tmp_path):
     for path in (tmp_path / "kept/processes").iterdir():
         path.write_bytes(path.read_bytes() + b'["Step",{"loop":1,"nu')
     assert pitfalls("report", "kept", cwd=tmp_path).returncode == 0
-    findings = json.loads((tmp_path / "kept/report.json").read_text())["findings"]
-    assert {finding["line"] for finding in findings} == {11, 19, 20, 25, 26, 28}
+    report = json.loads((tmp_path / "kept/report.json").read_text())
+    assert {finding["line"] for finding in report["findings"]} == {11, 19, 20, 25, 26, 28}
+    assert (report["time_by_phase"], report["peak"]) == (None, None)
+
+
+def test_a_recording_of_format_2_gives_the_manuals_report(tmp_path):
+    shutil.copytree(RECORDING_1.with_name("recording_2"), tmp_path / "kept")
+    report = pitfalls("report", "kept", cwd=tmp_path).stdout.strip()
+    assert f"```text\n{report}\n```" in (ROOT / "docs/diagnose.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

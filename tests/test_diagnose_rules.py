@@ -224,6 +224,7 @@ def test_open_descriptors_with_a_holder_and_without():
 
     (found,) = judged(made_up(PREDICTING, labels, descriptors=lambda n: 9 + n)).findings
     assert (found.kind, found.holder, found.count) == ("open_descriptors", "labels[*]", 1)
+    assert found.case == "worker_tensors_kept"
     assert not judged(made_up(80, labels, descriptors=lambda n: 9)).findings
     assert kinds(made_up(80, descriptors=lambda n: 9 + n)) == ["open_descriptors"]
     assert kinds(made_up(80, descriptors=lambda n: 9 + 40 * (n > 30))) == []

@@ -48,6 +48,7 @@ def _held(evidence: Evidence, climb: Climb) -> Finding | None:
         "Store a .clone() of the tensor." if is_shared else "Close each one, or open it in `with`.",
         until(climb),
     )
+    finding.case = "worker_tensors_kept" if is_shared else None
     finding.is_note = climb.is_bounded and climb.total(held) < BOUNDED_BOUND
     finding = evidence.about(climb, finding, 0)
     finding.growth_share = None
