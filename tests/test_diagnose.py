@@ -148,6 +148,8 @@ def is_traced():
     return sys._getframe().f_trace is not None
 def summary():
     return torch.cat(kept)
+# A slow line's two traced steps could be the last ones.
+sys.modules["pitfalls.diagnose.capture.instruments.line_results"]._MOST_TRACES = 0
 model, kept = Model(8, 1024), []
 for step in range(60):
     with torch.no_grad():
