@@ -247,3 +247,12 @@ def test_phases_add_up_to_the_step_and_lines_to_no_more(every):
     assert sum(times.by_phase.values()) == pytest.approx(step_s)
     assert shares == sorted(shares, reverse=True) and 0.95 <= sum(shares) <= 1 + 1e-9
     assert [x.time_per_step_s for x in times.by_line] == pytest.approx([x * step_s for x in shares])
+
+
+@pytest.mark.parametrize(
+    ("copy_mib", "expected"), [(16, "needless_copy"), (0.25, "note costly_line")]
+)
+def test_a_repeat_is_charged_only_the_time_that_its_size_explains(copy_mib, expected):
+    repeat = Calls("repeat", [[64]], 1, 5e-3, copy=(64, int(copy_mib * MIB) // 4))
+    work = StepWork(TRAINING, [LineWork(at(OWN_LINE), 1, [repeat])])
+    assert kinds(profile(spent(OWN_LINE, 5), model(5)), work) == [expected]

@@ -23,7 +23,8 @@ _AT_ONCE = 2
 
 def _said(script: Path, variant: str) -> dict[str, Any]:
     path = script.with_suffix(f".{variant}.json")
-    command = [sys.executable, "-m", "pitfalls", "diagnose", "--json", path, script.name, variant]
+    arguments = ["diagnose", "--json", str(path), script.name, variant]
+    command = [sys.executable, "-m", "pitfalls", *arguments]
     done = subprocess.run(command, cwd=script.parent, capture_output=True, text=True)
     if done.returncode not in (0, 1):
         raise PitfallsError(f"{script.stem} {variant} failed:\n{done.stderr[-2000:]}")

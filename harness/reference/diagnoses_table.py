@@ -10,7 +10,7 @@ from pitfalls.catalogue.metrics import PEAK_MEMORY, Metric
 from pitfalls.reference import shelf
 from pitfalls.reference.diagnoses import RESULTS
 from pitfalls.report.markup import markdown_table
-from pitfalls.units import format_quantity
+from pitfalls.units import Unit, format_quantity
 
 CLOSE_RATIO = 2
 _MEAN_TIME = Metric.parse("mean(time_s)")
@@ -35,7 +35,7 @@ def _means(cell: CellAnalysis | None, metric: Metric) -> tuple[float, float] | N
 
 def _savings(cell: CellAnalysis | None, said: dict[str, Any]) -> tuple[_Pair | None, _Pair | None]:
     """By the first finding."""
-    first = next(iter(said["buggy"]["findings"]), {})
+    first: dict[str, Any] = next(iter(said["buggy"]["findings"]), {})
     time, peak = _means(cell, _MEAN_TIME), _means(cell, PEAK_MEMORY)
     if first.get("bytes_per_step") and cell and cell.cell.steps != said["steps"]:
         peak = None  # a leak's size goes with the length of the run
@@ -46,7 +46,7 @@ def _savings(cell: CellAnalysis | None, said: dict[str, Any]) -> tuple[_Pair | N
     )
 
 
-def _pair_text(pair: _Pair | None, unit: str) -> str:
+def _pair_text(pair: _Pair | None, unit: Unit) -> str:
     def shown(value: float | None) -> str:
         if value is None:
             return "not measured"

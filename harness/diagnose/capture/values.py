@@ -51,7 +51,7 @@ def values_of(value: Any) -> Any:
 
 
 def row_behind(tensor: Any) -> Any:
-    """The values that follow a one-row view in its storage, in its shape. None if there are none."""
+    """The values that follow a one-row view in its storage, in its shape, if there are any."""
     array = values_of(tensor)
     if array is None or not array.flags.c_contiguous or (array.ndim > 1 and len(array) > 1):
         return None

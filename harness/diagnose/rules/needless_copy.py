@@ -8,6 +8,7 @@ from pitfalls.diagnose.rules.evidence import Evidence, size
 from pitfalls.store.cost_records import LineWork, StepWork
 
 LEAST_REPEATS = 4
+SLOWEST_COPY_BYTES_PER_S = 1e9
 _REPEATING = ("repeat", "tile", "repeat_interleave")
 _PRODUCTS = ("matmul", "einsum")
 
@@ -37,6 +38,9 @@ def _broadcast_copy(costs: Costs, work: StepWork, line: LineWork) -> Iterator[Fi
     # A product's backward is as large as its copy, and goes with it.
     time_s = costs.line_s(work, line) * (1 if is_product else calls.time_s / max(own_s, 1e-9))
     copied_bytes = (after - before) * ITEM_BYTES
+    if not is_product:  # what is over went into first touches of memory that something else keeps
+        all_bytes = copied_bytes * calls.count * costs.steps_in(work.loop)
+        time_s = min(time_s, all_bytes / SLOWEST_COPY_BYTES_PER_S)
     saves_bytes = costs.within_steps(copied_bytes)
     yield from costs.priced(finding, time_s=time_s, avoidable=0.9, saves_bytes=saves_bytes)
 
