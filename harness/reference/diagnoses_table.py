@@ -78,7 +78,8 @@ def diagnoses_block(root: Path, reference: RunAnalysis) -> str:
             f"`{name}`",
             _kinds(said["buggy"], with_notes=True),
             _kinds(said["fixed"], with_notes=False),
-            *map(_pair_text, savings[name], ("share", "bytes")),
+            _pair_text(savings[name][0], "share"),
+            _pair_text(savings[name][1], "bytes"),
         ]
         for name, said in cases.items()
     ]
