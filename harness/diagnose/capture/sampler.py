@@ -4,20 +4,17 @@ A timer signal would need no thread, but it interrupts the script's system calls
 """
 
 import _thread
-import gc
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from sys import getswitchinterval, setswitchinterval
 from time import perf_counter, sleep
-from types import FrameType
 
+from pitfalls.diagnose.capture.interpreter import CollectorPause, QuickSwitches
 from pitfalls.diagnose.capture.ledger import Ledger
-from pitfalls.diagnose.capture.patches import Undo, patch
 from pitfalls.diagnose.capture.spots import Spot, position_in_users_code, spot_of
+from pitfalls.diagnose.capture.stacks import instructions_by_thread, stack_of
 from pitfalls.store.cost_records import Part
 
 _SHORTEST_PERIOD_S = 1.5e-3
@@ -27,7 +24,6 @@ _PERIOD_SHARE = 1 / 50
 """Of the time since a loop began."""
 _CALM_PERIOD_SHARE = 1 / 10
 _LONGEST_CALM_PERIOD_S = 80e-3
-_SWITCH_INTERVAL_S = 20e-6
 _BUSY_SHARE = 0.85
 _IDLE_LOOK_S = 300e-6
 _GOLDEN_RATIO = 0.6180339887
@@ -62,48 +58,6 @@ def add_up(total: Tallies, more: Tallies) -> None:
         total.setdefault(spot, Tally()).add(tally)
 
 
-class _QuickSwitches:
-    """Python code gives up the GIL after 5 ms, by when the stack is at a later line.
-
-    So the wait is shortened, except while that would slow down threads of the script's own.
-    """
-
-    def __init__(self) -> None:
-        self._scripts_s = self._set_s = getswitchinterval()
-        self._positions: list[int] = []
-        self._busy_share = 0.0
-        self._is_quick = False
-        self._unhide: Undo = patch(sys, "getswitchinterval", lambda _: lambda: self._shown_s())
-
-    def _shown_s(self) -> float:
-        now_s = getswitchinterval()
-        return self._scripts_s if now_s == self._set_s else now_s
-
-    def note(self, other_threads: list[FrameType]) -> None:
-        positions = [frame.f_lasti for frame in other_threads]
-        self._busy_share += 0.1 * ((positions != self._positions) - self._busy_share)
-        self._positions = positions
-
-    def relax(self) -> None:
-        """For the length of a sample, which the script's thread would otherwise break into."""
-        self._set(is_quick=False)
-
-    def quicken(self) -> None:
-        self._set(is_quick=self._busy_share < 0.5)
-
-    def _set(self, *, is_quick: bool) -> None:
-        # An interval that the script has set meanwhile stays.
-        if is_quick != self._is_quick and getswitchinterval() == self._set_s:
-            # Python cuts it to whole microseconds.
-            wanted_s = min(self._scripts_s, _SWITCH_INTERVAL_S if is_quick else 1e9)
-            setswitchinterval(wanted_s + 1e-7)
-            self._is_quick, self._set_s = is_quick, getswitchinterval()
-
-    def undo(self) -> None:
-        self.relax()
-        self._unhide()
-
-
 class Sampler:
     def __init__(
         self,
@@ -122,11 +76,10 @@ class Sampler:
         self._stretches: dict[Stretch, Tallies] = {}
         self._open: Tallies = {}
         self._open_at: tuple[int, Stretch] = (0, ("set_up", None))
-        self._switches: _QuickSwitches | None = None
+        self._settings: tuple[QuickSwitches, CollectorPause] | None = None
         self._thread = self._clock = 0
         self._last_position: tuple[int, int, bool] | None = None
         self._paced_from_s = self._last_s = self._last_cpu_s = 0.0
-        self._has_paused_collector = False
         self._alarm, self._running = _thread.allocate_lock(), _thread.allocate_lock()
 
     def start(self) -> None:
@@ -138,9 +91,10 @@ class Sampler:
         self.hurry()
         if self._alarm.acquire(blocking=False):
             self._ledger.take_baseline()
-            self._switches = _QuickSwitches()
+            self._settings = _, pause = QuickSwitches(), CollectorPause()
+            pause.begin()
             try:
-                _thread.start_new_thread(self._run, ())
+                _thread.start_new_thread(self._run, self._settings)
             except RuntimeError:  # the process may have no more threads, and then gets no profile
                 self.stop()
 
@@ -153,16 +107,15 @@ class Sampler:
         self._paced_from_s, self.is_calm = perf_counter(), False
 
     def stop(self) -> None:
-        switches, self._switches = self._switches, None
-        if switches is None:
+        settings, self._settings = self._settings, None
+        if settings is None:
             return
         if self.pid == os.getpid():
             self._alarm.release()
             if self._running.acquire(timeout=_STOP_WAIT_S):
                 self._running.release()
-        elif self._has_paused_collector:  # forked in the middle of a sample
-            gc.enable()
-        switches.undo()
+        for setting in settings:
+            setting.undo()
 
     def take(self, *, is_last: bool = False) -> dict[Stretch, Tallies]:
         """All that is new, but for the step under way."""
@@ -189,26 +142,35 @@ class Sampler:
     def _cpu_s(self) -> float:
         return time.clock_gettime(self._clock) if self._clock else perf_counter()
 
-    def _run(self) -> None:
+    def _run(self, switches: QuickSwitches, pause: CollectorPause) -> None:
         with self._running:
             # A signal that the script has blocked must not find a taker here.
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-            turn = 0.0
-            while (switches := self._switches) is not None:
-                turn = (turn + _GOLDEN_RATIO) % 1  # so that it keeps time with no loop
-                wait_s = (0.5 + turn) * self._period_s()
-                switches.quicken()
-                if self._alarm.acquire(True, wait_s):
-                    return
-                try:
-                    is_idle = self._is_idle()
-                    switches.relax()
-                    self._sample_unnoticed(is_idle)
-                except (OSError, MemoryError):  # the thread has ended, or there is no room for us
-                    continue
-                except Exception as error:
-                    self._on_fault(error)
-                    return
+            try:
+                self._keep_sampling(switches, pause)
+            except Exception as error:
+                self._on_fault(error)
+            finally:
+                switches.relax()
+                pause.end()
+
+    def _keep_sampling(self, switches: QuickSwitches, pause: CollectorPause) -> None:
+        """The collector is paused at all times but for the wait, which makes no new object."""
+        turn, wait_for_alarm = 0.0, self._alarm.acquire
+        while self._settings is not None:
+            turn = (turn + _GOLDEN_RATIO) % 1  # so that it keeps time with no loop
+            wait = True, (0.5 + turn) * self._period_s()
+            switches.quicken()
+            pause.end()
+            if wait_for_alarm(*wait):
+                return
+            try:
+                pause.begin()
+                is_idle = self._is_idle()
+                switches.relax()
+                self._sample(is_idle, switches)
+            except (OSError, MemoryError):  # the thread has ended, or there is no room for us
+                continue
 
     def _period_s(self) -> float:
         share, longest_s = _PERIOD_SHARE, _LONGEST_PERIOD_S
@@ -228,26 +190,14 @@ class Sampler:
         sleep(_IDLE_LOOK_S)
         return self._cpu_s() - cpu_s < (perf_counter() - started_s) / 2
 
-    def _sample_unnoticed(self, is_idle: bool) -> None:
-        """A collection here would run the script's finalizers in a thread that is not theirs."""
-        self._has_paused_collector = gc.isenabled()
-        gc.disable()
-        try:
-            self._sample(is_idle)
-        finally:
-            if self._has_paused_collector:
-                gc.enable()
-            self._has_paused_collector = False
-
-    def _sample(self, is_idle: bool) -> None:
-        frames = sys._current_frames()
-        frame = frames.pop(self._thread, None)
-        del frames[_thread.get_ident()]
-        spot = frame and spot_of(frame, self.loop_code_ids)
-        position = frame and position_in_users_code(frame)
-        if switches := self._switches:
-            switches.note(list(frames.values()))
-        del frame, frames  # or the variables of a function that returns would be freed here
+    def _sample(self, is_idle: bool, switches: QuickSwitches) -> None:
+        stack = stack_of(self._thread)
+        spot = spot_of(stack, self.loop_code_ids) if stack else None
+        position = position_in_users_code(stack[0]) if stack else None
+        known = self._thread, _thread.get_ident()
+        switches.note(
+            [at for thread, at in instructions_by_thread().items() if thread not in known]
+        )
         now_s = perf_counter()
         time_s, self._last_s = now_s - self._last_s, now_s
         before, self._last_position = self._last_position, position

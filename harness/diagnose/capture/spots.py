@@ -4,10 +4,10 @@ import dis
 import inspect
 import os
 from collections.abc import Container
-from types import FrameType
 from typing import NamedTuple
 
 from pitfalls.diagnose.capture.places import HARNESS_FOLDER, Line, is_user_file
+from pitfalls.diagnose.capture.stacks import Call
 from pitfalls.store.cost_records import Activity, Phase
 
 
@@ -85,17 +85,16 @@ def _role_of(file: str) -> dict[str, _Work]:
     return role
 
 
-def spot_of(frame: FrameType | None, loop_code_ids: Container[int]) -> Spot | None:
+def spot_of(stack: list[Call], loop_code_ids: Container[int]) -> Spot | None:
     """None in the probes' own code. A generator is loading, unless the loop itself runs in it."""
     lines: list[Line] = []
     phase: Phase | None = None
     activity: Activity | None = None
     in_generator = in_closure = is_fetching = False
-    while frame is not None:
-        code = frame.f_code
+    for code, line, _ in stack:
         role = _roles.get(code.co_filename) or _role_of(code.co_filename)
         if role is _USERS:
-            number = frame.f_lineno or 0
+            number = line or 0
             # Python gives up the GIL as a function begins, but the time was its caller's.
             if lines or number != code.co_firstlineno or code.co_name.startswith("<"):
                 lines.append((code.co_filename, number))
@@ -121,13 +120,12 @@ def spot_of(frame: FrameType | None, loop_code_ids: Container[int]) -> Spot | No
             is_closure = own_phase == "optimizer" and (phase or in_closure)
             if own_phase and phase in (None, "forward") and not is_closure:
                 phase = own_phase
-        frame = frame.f_back
     return Spot(tuple(lines), phase or ("loading" if in_generator else "other"), activity)
 
 
-def position_in_users_code(frame: FrameType) -> tuple[int, int, bool] | None:
+def position_in_users_code(call: Call) -> tuple[int, int, bool] | None:
     """The code, the instruction, and whether that is a loop's jump or a function's start."""
-    code = frame.f_code
+    code, _, instruction = call
     if _roles.get(code.co_filename) is not _USERS:
         return None
-    return id(code), frame.f_lasti, code.co_code[frame.f_lasti] in _LOOP_CODES
+    return id(code), instruction, code.co_code[instruction] in _LOOP_CODES

@@ -20,6 +20,42 @@ class Cyclic:
         finalized_in.add(threading.get_ident() == threading.main_thread().ident)
 
 
+def busy_for(seconds):
+    """Long enough for samples to fall in the middle of Python code."""
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        yield
+
+
+def collector_settings(step, output):
+    seen = set()
+    for _ in busy_for(0.03):
+        Cyclic()
+        seen.add((gc.isenabled(), gc.get_threshold(), sys.getswitchinterval()))
+    return sorted(seen)
+
+
+class Local:
+    alive = 0
+
+    def __init__(self):
+        Local.alive += 1
+
+    def __del__(self):
+        Local.alive -= 1
+
+
+def with_a_local():
+    local = Local()
+    for _ in range(50):
+        pass
+    return local.alive
+
+
+def variables_end_with_their_function(step, output):
+    return max(with_a_local() for _ in busy_for(0.03))
+
+
 def threads_and_settings(step, output):
     if step == 7:
         sys.setswitchinterval(0.002)
@@ -38,10 +74,18 @@ def blocked_signal(step, output):
 
 def forks(step, output):
     if (pid := os.fork()) == 0:
-        os._exit(gc.isenabled() + 2 * (sys.getswitchinterval() == 0.002))
+        collects = gc.isenabled() and gc.get_threshold()[0] == 600
+        os._exit(collects + 2 * (sys.getswitchinterval() == 0.002))
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-for each_step in (threads_and_settings, blocked_signal, forks):
+gc.set_threshold(600)
+for each_step in (
+    collector_settings,
+    variables_end_with_their_function,
+    threads_and_settings,
+    blocked_signal,
+    forks,
+):
     train(each_step)
 print(finalized_in)
