@@ -22,7 +22,7 @@ class CollectorPause:
     """
 
     def __init__(self) -> None:
-        self._scripts = get_threshold()[:1]
+        self._scripts: tuple[int, ...] = get_threshold()[:1]
         self._unhide: Undo = patch(gc, "get_threshold", lambda _: lambda: self._shown())
 
     def _shown(self) -> tuple[int, ...]:
