@@ -156,10 +156,16 @@ def test_a_workers_fault_counts_as_far_as_the_loop_waits(waiting_ms, expected):
     assert lines == {MODEL_LINE: "steps", OWN_LINE: "workers"}
 
 
-@pytest.mark.parametrize(("width", "expected"), [(100, ["huge_graph"]), (3, [])])
-def test_a_few_thousand_nodes_count_unless_they_are_a_recurrence(width, expected):
-    backwards = Backwards(at(MODEL_LINE), STEPS, 2000, 0.02)
-    assert kinds(profile(model(40)), backwards, GraphShape(TRAINING, 2000, width)) == expected
+@pytest.mark.parametrize(
+    ("width", "logged", "expected"),
+    [(100, "mul", ["huge_graph"]), (3, "mul", []), (100, "multinomial", []), (100, None, [])],
+    ids=["independent", "recurrence", "agent", "maybe_an_agent"],
+)
+def test_a_few_thousand_nodes_count_if_they_are_shown_to_be_independent(width, logged, expected):
+    graph = Backwards(at(MODEL_LINE), STEPS, 2000, 0.02), GraphShape(TRAINING, 2000, width)
+    line = LineWork(at(MODEL_LINE), 100, [Calls(logged, [[8]], 100, 0.01)], [])
+    cut_before_backward = [StepWork(TRAINING, [line], is_whole=False)] if logged else []
+    assert kinds(profile(model(40)), *graph, *cut_before_backward) == expected
 
 
 @pytest.mark.parametrize(

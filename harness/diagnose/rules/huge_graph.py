@@ -23,8 +23,9 @@ _DRAWS = ("multinomial", "normal", "bernoulli")
 
 def _is_avoidable(evidence: Evidence, work: StepWork | None) -> bool:
     """Its branches are independent, or its nodes work on single numbers."""
-    every = (x for line in (work.lines if work else ()) for x in line.operators)
-    if sum(x.count for x in every if x.name in _DRAWS) >= PARALLEL_WIDTH:
+    logs = evidence.costs.logged_steps  # those that ended before the backward, too
+    draws = (x for log in logs for line in log.lines for x in line.operators if x.name in _DRAWS)
+    if not logs or sum(x.count for x in draws) >= PARALLEL_WIDTH:
         return False  # an agent's next input depends on what it drew, which no graph shows
     if any(x.width >= PARALLEL_WIDTH for x in evidence.recording.of(GraphShape)):
         return True
