@@ -257,7 +257,7 @@ def collisions(plan):
         drawn, draw = [], Text.draw
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Text, "draw", lambda text, r: (drawn.append(text), draw(text, r)))
-            figure.draw(renderer)
+            figure.draw_without_rendering()
         boxes = [
             (x.get_text(), x.get_window_extent(renderer).padded(-1))
             for x in drawn
