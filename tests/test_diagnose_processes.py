@@ -132,3 +132,42 @@ threading.Event().wait()
 """
     _, report = diagnose(tmp_path, "--steps", "20", script(tmp_path, PRELUDE + text))
     assert (report["script"], named(report)) == ("stopped", {(LEAK_LINE, "kept[*]", None)})
+
+
+LOG_LEFT_ON = """import threading, torch
+from pitfalls.probes.internals import OperatorLog
+model, is_on, met = torch.nn.Linear(2, 2), torch.autograd._profiler_enabled, []
+def as_if_by_signal(method, after):
+    def interrupted(log):
+        result = method(log) if met or after else None
+        if not met:
+            met.append(is_on())
+            raise TimeoutError
+        return result
+    return interrupted
+def train():
+    for _ in range(12):
+        model(torch.ones(2)).sum().backward()
+if (moment := {moment!r}) != "thread":
+    setattr(OperatorLog, moment, as_if_by_signal(getattr(OperatorLog, moment), moment == "start"))
+for _ in range(40):
+    try:
+        with torch.no_grad():
+            model(torch.ones(2))
+    except TimeoutError:
+        pass
+    if moment == "thread" and is_on():
+        met.append(True)
+        thread = threading.Thread(target=train)
+        thread.start()
+        thread.join()
+        break
+assert met == [True]
+assert not is_on()
+"""
+
+
+@pytest.mark.parametrize("moment", ["start", "stop", "thread"])
+def test_the_log_of_operators_ends_after_a_signal_or_a_change_of_thread(moment, watch, tmp_path):
+    text = LOG_LEFT_ON.format(moment=moment)
+    assert watch(tmp_path / script(tmp_path, text)).script == "finished"

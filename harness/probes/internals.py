@@ -110,9 +110,8 @@ class OperatorLog:
         self._autograd._record_function_with_args_exit(handle)
 
     def stop(self) -> list[Any]:
-        """This thread's events, in order."""
-        if not self._is_on or not self._autograd._profiler_enabled():
-            return []
+        """This thread's events, in order. If a signal breaks into it, call it again."""
+        is_on = self._is_on and self._autograd._profiler_enabled()
+        threads = self._autograd._disable_profiler_legacy() if is_on else []
         self._is_on = False
-        threads = self._autograd._disable_profiler_legacy()
         return next((list(x) for x in threads if x and x[0].name() == "__start_profile"), [])

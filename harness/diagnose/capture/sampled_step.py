@@ -86,6 +86,8 @@ class SampledStep:
         self.loop, self.thread, self.has_reads = loop, get_ident(), False
         self.events = self._most_resident_bytes = 0
         self.was_cramped = self._is_over = self._is_logging = self._ends_at_optimizer = False
+        self._is_left_behind = False
+        """Another thread has ended it, and only its own can end its log."""
         self._operators: list[Operator] = []
         self.totals: defaultdict[Key, _Total] = defaultdict(_Total)
         self._kit = kit
@@ -112,6 +114,7 @@ class SampledStep:
 
     def stop(self, *, is_whole: bool = False) -> None:
         is_first_call = not self._is_over
+        self._is_left_behind = get_ident() != self.thread
         self._is_over = True  # another thread's profile function takes itself off when it sees it
         self._unhide()
         self._kit.tracer.on_every_line.discard(self._on_line)
@@ -119,8 +122,9 @@ class SampledStep:
             setprofile(None)
         self._kit.awaiting_backward.discard(self)
         self._kit.logged_step = None
-        if self._log and get_ident() == self.thread:
+        if self._log and not self._is_left_behind:
             self._end_log(is_whole=is_whole)
+            self._log.stop()  # a signal may have broken into its start or its end
             if is_first_call:
                 with self._kit.schedule.samples:
                     self._record()
@@ -181,6 +185,8 @@ class SampledStep:
         if self.events % _ROOM_CHECK_EVERY == 0:
             self._end_log_if_cramped()
         if self._is_over or (self.events >= _MOST_EVENTS and not self._is_logging):
+            if self._log and self._is_left_behind:
+                self._log.stop()
             setprofile(None)
         elif self.events >= _MOST_LOGGED_EVENTS:
             self._kit.guard(self._end_log)
