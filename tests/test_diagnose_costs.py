@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT, diagnose, script
 
 from pitfalls.diagnose.rules import costs
+from pitfalls.probes.internals import can_read_saved_tensors
 
 COSTS = ROOT / "tests" / "scripts" / "costs"
 MIB = 2**20
@@ -74,6 +75,7 @@ CATALOGUE = [
     ("worker_copy_on_read", 20, "copy_on_read", "self.rows[index]"),
     ("zero_grad_after_forward", 12, "late_release", "model(inputs)"),
 ]
+FROM_SAVED_TENSORS = ("dense_embedding_grad", "one_hot_input", "unused_logits")
 
 
 @on_linux
@@ -82,6 +84,8 @@ CATALOGUE = [
     ("case", "steps", "kind", "code"), CATALOGUE, ids=[x[0] for x in CATALOGUE]
 )
 def test_names_a_buggy_variant_with_its_own_case(case, steps, kind, code, watch):
+    if case in FROM_SAVED_TENSORS and not can_read_saved_tensors():
+        pytest.skip("this torch shows a saved tensor only by unpacking it")
     findings = watch(ROOT / "tests" / "plain_run.py", case, "buggy", steps).findings
     assert any((x.kind, x.case) == (kind, case) and code in x.place.code for x in findings), (
         findings
