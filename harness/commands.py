@@ -100,6 +100,7 @@ def _new(options: argparse.Namespace) -> int:
 
 def _report(options: argparse.Namespace) -> int:
     from pitfalls.store.diagnosis_folder import DiagnosisFolder
+    from pitfalls.store.script_comparison import ComparisonFolder
 
     if any(DiagnosisFolder(path).exists() for path in options.runs):
         from pitfalls.diagnose.command import report_again
@@ -115,11 +116,28 @@ def _report(options: argparse.Namespace) -> int:
     )
     formats = (*DEFAULT_FORMATS, "pdf") if options.pdf else DEFAULT_FORMATS
     with outliving_the_reader():
-        report_runs(options.runs, out, formats)
+        if any(ComparisonFolder(path).exists() for path in options.runs):
+            from pitfalls.proof.command import report_comparison_again
+
+            report_comparison_again(options.runs, out, formats)
+        else:
+            report_runs(options.runs, out, formats)
     return 0
 
 
 def _compare(options: argparse.Namespace) -> int:
+    paths = (options.old, options.new)
+    are_scripts = [
+        not x.is_dir() and (x.is_file() or x.suffix.lower() in (".py", ".ipynb")) for x in paths
+    ]
+    if any(are_scripts):
+        with exiting_on_ctrl_c():
+            from pitfalls.proof.command import compare_scripts
+
+        with outliving_the_reader():
+            return compare_scripts(options)
+    if options.steps is not None or options.out or options.script_arguments:
+        raise UsageError("--steps, --out and arguments are for two scripts, not for two runs")
     with exiting_on_ctrl_c():
         from pitfalls.analysis.compare import compare_runs
         from pitfalls.analysis.verdicts import analyse_run
@@ -139,9 +157,15 @@ def _compare(options: argparse.Namespace) -> int:
 
 def _cite(options: argparse.Namespace) -> int:
     with exiting_on_ctrl_c():
-        from pitfalls.report.cite import citation
+        from pitfalls.analysis.script_changes import ScriptChanges
+        from pitfalls.report import cite, script_report
+        from pitfalls.store.script_comparison import ComparisonFolder
 
-    print(citation(options.run, options.case, options.format))
+    folder, wanted = ComparisonFolder(options.run), (options.run, options.case, options.format)
+    if folder.exists():
+        print(script_report.citation(ScriptChanges(folder.load()), *wanted))
+    else:
+        print(cite.citation(*wanted))
     return 0
 
 
@@ -169,7 +193,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     for command in (listing, show, export):
         command.add_argument("--case-dir", type=Path, help="a folder of your own cases")
     add("new", _new, "write a case of your own into this folder").add_argument("name")
-    report = add("report", _report, "rebuild the report of a run or a diagnosis, or join runs")
+    report = add("report", _report, "rebuild a stored report, or join runs")
     report.add_argument("runs", metavar="RUN", nargs="+", type=Path)
     report.add_argument("--out", type=Path, help="default: RUN, or results/side-by-side")
     report.add_argument("--pdf", action="store_true", help="also write the plots as PDF")
@@ -177,12 +201,20 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         "--json", type=Path, metavar="FILE", help="of a diagnosis: write it as JSON"
     )
     report.add_argument("--all-notes", action="store_true", help="of a diagnosis: hide no note")
-    compare = add("compare", _compare, "show what changed between two runs; exit 1 on a regression")
-    compare.add_argument("old", metavar="OLD", type=Path)
+    compare = add("compare", _compare, "compare two scripts or two runs; exit 1 on a regression")
+    compare.usage = (
+        "%(prog)s before.py after.py [--steps N] [--out DIR] [-- args ...]\n"
+        "       %(prog)s OLD_RUN NEW_RUN"
+    )
+    compare.add_argument("old", metavar="OLD", type=Path, help="a script, a notebook or a run")
     compare.add_argument("new", metavar="NEW", type=Path)
+    compare.add_argument("--steps", type=int, metavar="N", help="stop each script after N steps")
+    compare.add_argument("--out", type=Path, metavar="DIR", help="write the scripts' report there")
     cite = add("cite", _cite, "print a figure snippet with its caption")
     cite.add_argument("run", metavar="RUN", type=Path)
-    cite.add_argument("case", metavar="CASE")
+    cite.add_argument(
+        "case", metavar="CASE", help="of compared scripts: step_time, peak, growth or loss"
+    )
     cite.add_argument("--format", type=str.lower, choices=("md", "rst", "latex"), default="md")
     add("diagnose", _diagnose, "find known failures in your own script")
     return parser, list(commands.choices)
@@ -200,11 +232,14 @@ def _dispatch(arguments: list[str]) -> int:
         if os.name != "posix":
             raise UsageError(f"`{command}` needs Linux or macOS. On Windows, use WSL.")
         return _run(rest) if command == "run" else _diagnose(rest)
-    options, extra = parser.parse_known_args(arguments)
+    end = arguments.index("--", 3) if command == "compare" and "--" in rest[2:] else len(arguments)
+    options, extra = parser.parse_known_args(arguments[:end])
+    options.script_arguments = arguments[end + 1 :]
     if command == "export":  # argparse stops collecting these at a flag
         options.overrides += extra
     elif extra:
-        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+        hint = ". Those for the scripts go after --" * (command == "compare")
+        parser.error(f"unrecognized arguments: {' '.join(extra)}{hint}")
     return int(options.handler(options))
 
 

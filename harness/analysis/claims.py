@@ -174,7 +174,7 @@ def _judge_same(claim: Claim, data: CellData) -> Judgement:
                 steps = min(len(first), len(second))
                 pair = np.stack([first[:steps], second[:steps]])
                 if not np.isnan(pair).all():
-                    gaps.append(_relative_gap(pair))
+                    gaps.append(relative_gap(pair))
         if not gaps:
             note = f"{claim.of} and {claim.like} have no finite {column} to compare"
             return Judgement(claim, "inconclusive", required=required, note=note)
@@ -184,7 +184,7 @@ def _judge_same(claim: Claim, data: CellData) -> Judgement:
     return Judgement(claim, outcome, measured, measured, required)
 
 
-def _relative_gap(pair: np.typing.NDArray[np.float64]) -> float:
+def relative_gap(pair: np.typing.NDArray[np.float64]) -> float:
     """The largest difference of two series, over their largest value."""
     if (np.isnan(pair[0]) != np.isnan(pair[1])).any():
         return math.inf

@@ -1,29 +1,28 @@
 """`pitfalls diagnose`, and `pitfalls report` on what it kept: arguments and exit codes."""
 
 import argparse
-import importlib.util
 import os
-import shutil
 import sys
-import tempfile
-from contextlib import ExitStack, suppress
-from importlib.machinery import PathFinder
 from pathlib import Path
 
+from pitfalls.diagnose.accepted import accepted_for
+from pitfalls.diagnose.conclusion import conclude
 from pitfalls.diagnose.findings import Diagnosis
 from pitfalls.diagnose.rules.judge import judge
-from pitfalls.diagnose.script import run_script
+from pitfalls.diagnose.script import run_script, scratch_folder
+from pitfalls.diagnose.target import module_target, script_target
 from pitfalls.errors import UsageError
 from pitfalls.report.diagnosis import as_json, as_text
-from pitfalls.store.diagnosis_folder import REPORT_NAME, DiagnosisFolder
+from pitfalls.store.diagnosis_folder import PAGE_NAME, REPORT_NAME, DiagnosisFolder, Launch
 from pitfalls.store.files import write_to_users_path
 
 SCRIPT_FAILED_EXIT_CODE = 3
+COULD_NOT_TELL_EXIT_CODE = 4
 _USAGE = (
-    "pitfalls diagnose [--steps N] [--json FILE] [--out DIR] [--all-notes] "
-    "(script.py | -m module | torchrun) [args ...]"
+    "pitfalls diagnose [--steps N] [--json FILE] [--out DIR] [--ignore KIND] [--strict] "
+    "[--all-notes] (script.py | notebook.ipynb | -m module | torchrun) [args ...]"
 )
-_TAKE_A_VALUE = ("--steps", "--json", "--out")
+_TAKE_A_VALUE = ("--steps", "--json", "--out", "--ignore")
 _SOURCE_SUFFIXES = (".py", ".ipynb")
 
 
@@ -37,8 +36,12 @@ def _parse(arguments: list[str], parser_class: type[argparse.ArgumentParser]) ->
     parser.add_argument("--steps", type=int, metavar="N", help="stop the script after N steps")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the report as JSON")
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="keep the recording, for `pitfalls report DIR`"
+        "--out", type=Path, metavar="DIR", help="write report.html, and keep the recording"
     )
+    parser.add_argument(
+        "--ignore", action="append", default=[], metavar="KIND", help="silence findings of a kind"
+    )
+    parser.add_argument("--strict", action="store_true", help="exit 4 if it could not tell")
     parser.add_argument(
         "--all-notes", action="store_true", help="also show what costs only on an accelerator"
     )
@@ -56,30 +59,6 @@ def _parse(arguments: list[str], parser_class: type[argparse.ArgumentParser]) ->
     return options
 
 
-def _check_module(name: str) -> None:
-    """Only the top package is looked up, since a lookup below it would import it."""
-    top = name.partition(".")[0]
-    with suppress(ImportError, ValueError):
-        if PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top):
-            return
-    raise UsageError(f"cannot find the module {name}")
-
-
-def _find_script(name: str) -> str:
-    """A file, or else a Python program of this environment or on the PATH, such as torchrun."""
-    if Path(name).is_file():
-        return name
-    folders = os.pathsep.join((os.path.dirname(sys.executable), os.environ.get("PATH", "")))
-    program = shutil.which(name, path=folders)
-    if program is None:
-        raise UsageError(f"cannot find the script {name}")
-    with open(program, "rb") as file:
-        start = file.read(512)
-    if not start.startswith(b"#!") or b"python" not in start:
-        raise UsageError(f"{name} is no Python script. Name the script itself, or -m and a module")
-    return program
-
-
 def _check_json_path(path: Path, inputs: list[str]) -> None:
     target = path if path.exists() else Path(os.path.realpath(path)).parent
     if path.is_dir() or not os.access(target, os.W_OK) or (target != path and not target.is_dir()):
@@ -92,39 +71,43 @@ def _check_json_path(path: Path, inputs: list[str]) -> None:
         raise UsageError(f"--json: refusing to overwrite {path} with the report")
 
 
-def _write_json(diagnosis: Diagnosis, *paths: Path | None) -> None:
-    for path in filter(None, paths):
-        write_to_users_path(path, as_json(diagnosis))
+def _write_reports(diagnosis: Diagnosis, launch: Launch, out: Path) -> None:
+    from pitfalls.report.diagnosis_page import as_html  # which imports matplotlib
+
+    write_to_users_path(out / REPORT_NAME, as_json(diagnosis))
+    write_to_users_path(out / PAGE_NAME, as_html(diagnosis, launch))
 
 
-def _scratch_folder(cleanup: ExitStack) -> Path:
-    # A child that outlives the script may still be writing there.
-    scratch = tempfile.TemporaryDirectory(prefix="pitfalls-", ignore_cleanup_errors=True)
-    return Path(cleanup.enter_context(scratch))
+def _exit_code(diagnosis: Diagnosis, *, is_strict: bool) -> int:
+    if diagnosis.script not in ("finished", "stopped"):
+        return SCRIPT_FAILED_EXIT_CODE
+    if diagnosis.refused_comments:
+        return UsageError.exit_code
+    is_unsure = is_strict and diagnosis.verdict == "could_not_tell"
+    return 1 if diagnosis.findings else COULD_NOT_TELL_EXIT_CODE if is_unsure else 0
 
 
 def diagnose(arguments: list[str], parser_class: type[argparse.ArgumentParser]) -> int:
     options = _parse(arguments, parser_class)
-    target, *rest = options.argv
-    if options.is_module:
-        _check_module(target)
-    command = ["-m", target, *rest] if options.is_module else [_find_script(target), *rest]
+    name, *rest = options.argv
+    target = module_target(name) if options.is_module else script_target(name)
+    command, start_folder = [*target.arguments, *rest], os.getcwd()
+    accepted = accepted_for(target.file, options.ignore)
+    launch = Launch(step_limit=options.steps or 0, target=target.name, accepted=accepted)
     if options.json:
         _check_json_path(options.json, command)
-    with ExitStack() as cleanup:
-        folder = DiagnosisFolder(options.out or _scratch_folder(cleanup))
-        cleanup.enter_context(folder.claimed())
-        launch = run_script(command, folder, options.steps or 0)
-        try:
-            diagnosis = judge(*folder.load())
-        except UsageError as error:  # the script has cleared or overwritten the folder
-            diagnosis = judge(launch, [])
-            diagnosis.probe_error = str(error)
+    with scratch_folder() as scratch:
+        folder = DiagnosisFolder(options.out or scratch)
+        with folder.claimed():
+            run_script(command, folder, launch)
+            diagnosis = conclude(folder, launch, start_folder)
     print(f"\n{as_text(diagnosis, all_notes=options.all_notes)}", file=sys.stderr, flush=True)
-    _write_json(diagnosis, options.out and options.out / REPORT_NAME, options.json)
-    if diagnosis.script not in ("finished", "stopped"):
-        return SCRIPT_FAILED_EXIT_CODE
-    return 1 if diagnosis.findings else 0
+    if options.json:
+        write_to_users_path(options.json, as_json(diagnosis))
+    if options.out:
+        _write_reports(diagnosis, launch, options.out)
+        print(f"\nPage: {options.out / PAGE_NAME}", file=sys.stderr)
+    return _exit_code(diagnosis, is_strict=options.strict)
 
 
 def report_again(options: argparse.Namespace) -> int:
@@ -133,7 +116,10 @@ def report_again(options: argparse.Namespace) -> int:
     (path,) = options.runs
     if options.json:
         _check_json_path(options.json, [str(file) for file in path.glob("diagnosis.json")])
-    diagnosis = judge(*DiagnosisFolder(path).load())
+    launch, recordings = DiagnosisFolder(path).load()
+    diagnosis = judge(launch, recordings)
     print(as_text(diagnosis, all_notes=options.all_notes), flush=True)
-    _write_json(diagnosis, options.json, (options.out or path) / REPORT_NAME)
+    if options.json:
+        write_to_users_path(options.json, as_json(diagnosis))
+    _write_reports(diagnosis, launch, options.out or path)
     return 0

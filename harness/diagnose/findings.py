@@ -10,6 +10,16 @@ Verdict = Literal["findings", "no_findings", "could_not_tell"]
 Ending = Literal["finished", "stopped", "failed", "interrupted", "killed"]
 
 LEAST_STEPS = 10
+KINDS = (
+    *("anomaly_mode", "compile_bypassed", "copy_on_read", "costly_line", "dead_gradients"),
+    *("dense_gradient", "duplicated_data", "gc_per_step", "graph_break", "growing_container"),
+    *("hook_pileup", "host_sync", "huge_graph", "idle_memory", "large_temporary", "late_release"),
+    *("loader_wait", "memory_spike", "needless_collective", "needless_copy", "open_descriptors"),
+    *("open_figures", "out_of_memory", "per_element_work", "per_sample_work", "pinned_storage"),
+    *("quadratic_copy", "recompiles", "redundant_data", "reference_cycle", "repeated_work"),
+    *("retained_graph", "slow_conversion", "subnormals", "unexplained_growth", "unrolled_compile"),
+    *("unused_gradients", "unused_graph", "wasted_work", "wide_type", "worker_restarts"),
+)
 
 
 @dataclass
@@ -42,6 +52,7 @@ class Finding:
     """That as a share of the time."""
     saves_bytes: float | None = None
     """An estimate, of the peak."""
+    silenced_by: Literal["ignore", "comment", "cost"] | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,17 @@ class ProcessSummary:
     steps: int
 
 
+@dataclass(frozen=True)
+class Curve:
+    """The recorded steps of one process."""
+
+    process: str
+    steps: list[int]
+    live_bytes: list[int]
+    times_s: list[float | None]
+    live_source: str
+
+
 @dataclass
 class Diagnosis:
     verdict: Verdict
@@ -94,3 +116,8 @@ class Diagnosis:
     not_watched: list[str] = field(default_factory=list)
     times: Times | None = None
     memory: Memory | None = None
+    is_whole: bool = True
+    """It saw enough to say that there are no other findings."""
+    curves: list[Curve] = field(default_factory=list)
+    silenced: list[Finding] = field(default_factory=list)
+    refused_comments: list[str] = field(default_factory=list)

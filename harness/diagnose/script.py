@@ -1,24 +1,23 @@
 """Runs the script under plain `python`, and keeps an eye on its processes from outside."""
 
-import ctypes
-import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import psutil
 
-from pitfalls.diagnose.capture.startup import SETTINGS_VARIABLE
-from pitfalls.signals import handling
+from pitfalls.diagnose.capture.startup import variables_for_children
+from pitfalls.signals import end_with_parent, handling, stop_signals
 from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch
 
-_STARTUP_FOLDER = str(Path(__file__).with_name("startup"))
-_PR_SET_PDEATHSIG = 1
 _POLL_S = 0.25
 _STOP_GRACE_S = 5.0
 _EXIT_GRACE_S = 3.0
@@ -27,21 +26,14 @@ _TORCH_HELPERS = ("torch/_inductor/compile_worker", "torch_shm_manager", "cdll.L
 _PYTHON_HELPERS = ("multiprocessing.forkserver", "multiprocessing.resource_tracker")
 
 
-def _environment(folder: DiagnosisFolder, step_limit: int) -> dict[str, str]:
-    """Every Python process that inherits it is watched, however it was started."""
+def _environment(folder: DiagnosisFolder, step_limit: int, only_times: bool) -> dict[str, str]:
     settings = {
         "folder": str(folder.path.resolve()),
         "start_folder": os.getcwd(),
         "step_limit": step_limit,
+        "only_times": only_times,
     }
-    paths = filter(None, (_STARTUP_FOLDER, os.environ.get("PYTHONPATH")))
-    ours = {"PYTHONPATH": os.pathsep.join(paths), SETTINGS_VARIABLE: json.dumps(settings)}
-    return {**os.environ, **ours}
-
-
-def _die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    return {**os.environ, **variables_for_children(settings)}
 
 
 def _in_foreground() -> bool:
@@ -51,8 +43,11 @@ def _in_foreground() -> bool:
     return False
 
 
-def _passing_signals_to(child: "subprocess.Popen[bytes]") -> AbstractContextManager[None]:
+def _passing_signals_to(
+    child: "subprocess.Popen[bytes]", passed: list[int]
+) -> AbstractContextManager[None]:
     def pass_on(number: int, _frame: object) -> None:
+        passed.append(number)
         if number != signal.SIGINT:
             child.send_signal(number)
         elif not _in_foreground():
@@ -129,16 +124,37 @@ class _Family:
                 process.send_signal(number)
 
 
-def run_script(arguments: list[str], folder: DiagnosisFolder, step_limit: int) -> Launch:
-    """`arguments` are python's. What comes of it goes into the folder."""
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    # A child that outlives the script may still be writing there.
+    with tempfile.TemporaryDirectory(prefix="pitfalls-", ignore_cleanup_errors=True) as name:
+        yield Path(name)
+
+
+def run_script(
+    arguments: list[str],
+    folder: DiagnosisFolder,
+    launch: Launch,
+    *,
+    log: IO[bytes] | None = None,
+    only_times: bool = False,
+) -> bool:
+    """`arguments` are python's. What comes of it goes into `launch` and the folder.
+
+    With a `log`, the script gets no terminal. True if we were told to stop meanwhile.
+    """
     child = subprocess.Popen(
         [sys.executable, *arguments],
-        env=_environment(folder, step_limit),
+        env=_environment(folder, launch.step_limit, only_times),
+        stdin=subprocess.DEVNULL if log else None,
+        stdout=log,
+        stderr=log,
         close_fds=False,
-        preexec_fn=_die_with_parent,
+        preexec_fn=end_with_parent,
     )
-    with _passing_signals_to(child):
-        launch = Launch(step_limit=step_limit, pid=child.pid)
+    passed: list[int] = []
+    with _passing_signals_to(child, passed):
+        launch.pid = child.pid
         folder.write_launch(launch)
         family = _Family(child.pid, folder)
         stopped_s = None
@@ -153,4 +169,4 @@ def run_script(arguments: list[str], folder: DiagnosisFolder, step_limit: int) -
                 family.send(signal.SIGTERM if waited_s < 2 * _STOP_GRACE_S else signal.SIGKILL)
         launch.outliving, launch.unwatched = family.outliving(), family.unwatched()
         folder.write_launch(launch)
-    return launch
+    return not set(passed).isdisjoint(stop_signals())

@@ -14,6 +14,7 @@ from pitfalls.catalogue.symptoms import SYMPTOMS
 from pitfalls.errors import PitfallsError
 from pitfalls.reference import pages, shelf
 from pitfalls.reference.diagnoses_table import diagnoses_block
+from pitfalls.reference.measured_fixes import measured_fixes
 from pitfalls.report.build import load_runs
 from pitfalls.report.comparison import comparison_text
 from pitfalls.report.markup import markdown_block, markdown_table, templates
@@ -91,6 +92,7 @@ def generated_pages(root: Path) -> dict[str, str]:
     )
     return pages.case_pages(root, references, cases) | {
         "docs/symptoms.md": index,
+        "harness/report/measured_fixes.json": measured_fixes(references, cases),
         "docs/verdicts.md": pages.verdict_page(root, references, cases),
         "docs/own-cases.md": _with_blocks(root / "docs/own-cases.md", _example_block()),
         "docs/torch-versions.md": _with_blocks(root / "docs/torch-versions.md", versions),

@@ -34,7 +34,7 @@ class _Section:
     shows_symptom: bool
 
 
-def _main_cells(run: RunAnalysis) -> dict[str, CellAnalysis]:
+def main_cells(run: RunAnalysis) -> dict[str, CellAnalysis]:
     return {one.cell.case: one for one in reversed(leading_cells(run.cells))}
 
 
@@ -45,7 +45,7 @@ def _sections(root: Path, run: RunAnalysis, cases: dict[str, Case]) -> dict[str,
         for plan in plan_figures(run.cells)
         if not plan.supporting
     ]
-    mains = _main_cells(run)
+    mains = main_cells(run)
     return {
         view.name: _Section(
             shelf.hardware_of(run.stored),
@@ -90,7 +90,7 @@ def _outcome(case: Case, run: RunAnalysis, one: CellAnalysis | None, metric: str
 
 def verdict_table(references: list[RunAnalysis], cases: list[Case], folder: str) -> str:
     """A column for each kind of hardware. `folder` leads from the page to the case pages."""
-    mains = [_main_cells(run) for run in references]
+    mains = [main_cells(run) for run in references]
     hardware = [f"buggy → fixed on {shelf.hardware_of(run.stored)}" for run in references]
     lines = [markdown_table(["case", "metric", *hardware], [])]
     for case in cases:

@@ -1,7 +1,7 @@
 """Plots of one cell: a column over steps, a bar per variant, time by phase, memory and budget."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -50,7 +50,14 @@ def first_failure(analysis: CellAnalysis, variant: str) -> tuple[str, int] | Non
     return (_FAILURES[first.status], first.step_count + 1) if first else None
 
 
-def over_steps(analysis: CellAnalysis, title: str, column: str, *, by_seed: bool = False) -> Figure:
+def over_steps(
+    analysis: CellAnalysis,
+    title: str,
+    column: str,
+    *,
+    by_seed: bool = False,
+    sheet_of: Callable[[CellAnalysis, str, str, float, Sequence[Line2D]], Sheet] = cell_sheet,
+) -> Figure:
     """`by_seed` draws every process, for events that a median would hide.
 
     With a budget and a peak column, also draws the budget.
@@ -93,7 +100,7 @@ def over_steps(analysis: CellAnalysis, title: str, column: str, *, by_seed: bool
         method = "One process."
     if highest > top:
         method += f" Warm-up or stalls reach {format_quantity(highest, unit)}, off the scale."
-    sheet = cell_sheet(analysis, title, method, 3.3, legend)
+    sheet = sheet_of(analysis, title, method, 3.3, legend)
     axes = sheet.axes(1.05, 0.05, style.WIDTH_IN - 1.35, 2.7)
     axes.set_yscale("log" if is_log else "linear")
     name = column_label(column) + (" above idle" if unit == "bytes" else "")

@@ -65,7 +65,11 @@ def citation(run_path: Path, case: str, text_format: str) -> str:
         "To reproduce:"
     )
     alt_text = f"Plot of {leader.headline_metric.label}, buggy against fixed. {finding}."
-    command, path = wording.command(leader), image.as_posix()
+    return snippet(image, alt_text, caption, wording.command(leader), text_format)
+
+
+def snippet(image: Path, alt_text: str, caption: str, command: str, text_format: str) -> str:
+    path = image.as_posix()
     if text_format == "md":
         return (
             f"![{markdown_text(alt_text)}]({quote(path)})\n\n*{markdown_text(caption)}* `{command}`"

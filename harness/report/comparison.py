@@ -10,7 +10,7 @@ from pitfalls.units import format_quantity
 _MOST_LISTED = 30
 
 
-def _section(title: str, headings: list[str], rows: list[list[str]]) -> str:
+def section(title: str, headings: list[str], rows: list[list[str]]) -> str:
     if not rows:
         return f"## {title}\n\nNone."
     cells = [[markdown_text(text) for text in row] for row in (headings, *rows)]
@@ -65,13 +65,13 @@ def comparison_text(comparison: Comparison) -> str:
     apart = [[cell_label(cell), why] for cell, why in comparison.not_comparable if why not in many]
     apart += [[count_of(reasons[why], "cell"), why] for why in many]
     sections = (
-        _section("Environment differences", ["what", "old", "new"], environment),
-        _section("Changed verdicts and statuses", ["cell", "what", "old", "new", "note"], outcomes),
-        _section(
+        section("Environment differences", ["what", "old", "new"], environment),
+        section("Changed verdicts and statuses", ["cell", "what", "old", "new", "note"], outcomes),
+        section(
             "Changes in time and memory",
             ["cell", "variant", "metric", "old", "new", "note"],
             changes,
         ),
-        _section("Not comparable", ["cell", "why"], apart),
+        section("Not comparable", ["cell", "why"], apart),
     )
     return "\n\n".join((summary, *sections))

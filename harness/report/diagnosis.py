@@ -2,31 +2,33 @@
 
 import json
 import textwrap
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from pitfalls.diagnose.findings import LEAST_STEPS, Diagnosis, Finding
 from pitfalls.report import diagnosis_overview as overview
-from pitfalls.report.diagnosis_overview import printable
+from pitfalls.report.diagnosis_overview import place_json, printable
 from pitfalls.store.place import Place
 from pitfalls.units import format_quantity
 
 JSON_VERSION = 1
+ABOUT_NOTES = "real, but cheap, bounded, by design, or not shown to be avoidable."
+_SILENCERS: dict[str | None, str] = {
+    "ignore": "by its kind",
+    "comment": "by a comment",
+    "cost": "for its small cost",
+}
 # Below this, much of the growth is what any loop allocates in its first steps.
 _NOTABLE_GROWTH_BYTES = 4 * 2**20
 
 
 def _finding_json(finding: Finding) -> dict[str, Any]:
-    file, line, code = finding.place or (None, None, None)
-    made_at_file, made_at_line, _ = finding.made_at or (None, None, None)
+    made_at = place_json(finding.made_at)
     return {
         "kind": finding.kind,
         "case": finding.case,
-        "file": file,
-        "line": line,
-        "code": code,
-        "made_at_file": made_at_file,
-        "made_at_line": made_at_line,
+        **place_json(finding.place),
+        **{f"made_at_{key}": made_at[key] for key in ("file", "cell", "line")},
         "holder": finding.holder,
         "process": finding.process,
         "cause": finding.cause,
@@ -43,10 +45,13 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
 
 
 def as_json(diagnosis: Diagnosis) -> str:
-    content = {"format_version": JSON_VERSION, **asdict(diagnosis)}
+    content = {"format_version": JSON_VERSION, **asdict(replace(diagnosis, curves=[]))}
     content["findings"] = list(map(_finding_json, diagnosis.findings))
     content["notes"] = list(map(_finding_json, diagnosis.notes))
-    del content["times"], content["memory"]
+    content["silenced"] = [
+        _finding_json(x) | {"silenced_by": x.silenced_by} for x in diagnosis.silenced
+    ]
+    del content["times"], content["memory"], content["curves"], content["is_whole"]
     content |= overview.as_json(diagnosis.times, diagnosis.memory)
     return json.dumps(content, indent=2) + "\n"
 
@@ -60,10 +65,11 @@ def _saving(finding: Finding) -> str | None:
     return f"an estimated {' and '.join(parts)}" if parts else None
 
 
-def _entry(number: str, finding: Finding) -> str:
-    def where(place: Place | None) -> str | None:
-        return place and f"{place.file}:{place.line}"
+def where(place: Place | None) -> str | None:
+    return place and f"{place.file}:{place.line}"
 
+
+def fields_of(finding: Finding) -> dict[str, str]:
     share = finding.growth_share
     fields = {
         "cause": finding.cause,
@@ -76,24 +82,28 @@ def _entry(number: str, finding: Finding) -> str:
         "saves": _saving(finding),
         "see": finding.case and f"pitfalls show {finding.case}",
     }
+    return {name: printable(text) for name, text in fields.items() if text}
+
+
+def _entry(number: str, finding: Finding) -> str:
     lines = [
         textwrap.fill(
-            printable(text),
+            text,
             100,
             initial_indent=f"   {name:<9}",
             subsequent_indent=" " * 12,
             break_long_words=False,
             break_on_hyphens=False,
         )
-        for name, text in fields.items()
-        if text
+        for name, text in fields_of(finding).items()
     ]
     return "\n".join((f"{number} {finding.kind}", *lines))
 
 
-def _summary(diagnosis: Diagnosis) -> str:
+def summary(diagnosis: Diagnosis) -> str:
     count, processes = len(diagnosis.findings), len(diagnosis.processes)
     seen = f"{diagnosis.steps} steps" + (f", across {processes} processes" if processes > 1 else "")
+    seen += f", and {len(diagnosis.silenced)} silenced" * bool(diagnosis.silenced)
     if diagnosis.verdict == "findings":
         return f"{count} finding{'s' * (count != 1)} in {seen}."
     if diagnosis.verdict == "no_findings":
@@ -120,8 +130,9 @@ def _ending(diagnosis: Diagnosis) -> str | None:
     }[diagnosis.script]
 
 
-def as_text(diagnosis: Diagnosis, *, all_notes: bool = False) -> str:
-    head = [f"pitfalls diagnose: {_summary(diagnosis)}", _ending(diagnosis)]
+def remarks(diagnosis: Diagnosis) -> list[str]:
+    """What a reader must know before the findings."""
+    head = [_ending(diagnosis)]
     if (diagnosis.growth_bytes or 0) >= _NOTABLE_GROWTH_BYTES:
         growth = format_quantity(diagnosis.growth_bytes, "bytes")
         head.append(
@@ -133,13 +144,22 @@ def as_text(diagnosis: Diagnosis, *, all_notes: bool = False) -> str:
             "Part of the run was missed through a fault in pitfalls, not in your script: "
             + printable(diagnosis.probe_error)
         )
-    parts = ["\n".join(filter(None, head))]
+    head += [printable(f"Refused a comment at {text}") for text in diagnosis.refused_comments]
+    return list(filter(None, head))
+
+
+def silenced_line(finding: Finding) -> str:
+    at = f" at {where(finding.place)}" if finding.place else ""
+    return printable(f"{finding.kind}{at}, {_SILENCERS[finding.silenced_by]}: {finding.cost}")
+
+
+def as_text(diagnosis: Diagnosis, *, all_notes: bool = False) -> str:
+    parts = ["\n".join((f"pitfalls diagnose: {summary(diagnosis)}", *remarks(diagnosis)))]
     parts += [_entry(f"{n}.", finding) for n, finding in enumerate(diagnosis.findings, 1)]
+    if diagnosis.silenced:
+        parts.append("\n   ".join(("Silenced:", *map(silenced_line, diagnosis.silenced))))
     if notes := [note for note in diagnosis.notes if all_notes or not note.is_free_here]:
-        parts += [
-            "Notes: real, but cheap, bounded, by design, or not shown to be avoidable.",
-            *(_entry("-", x) for x in notes),
-        ]
+        parts += [f"Notes: {ABOUT_NOTES}", *(_entry("-", x) for x in notes)]
     parts += overview.as_text(diagnosis.times, diagnosis.memory)
     if diagnosis.not_watched:
         parts.append(printable(f"Not watched: {'; '.join(diagnosis.not_watched)}."))

@@ -3,14 +3,14 @@
 from typing import Any
 
 from pitfalls.diagnose.findings import LineTime, Memory, Times
-from pitfalls.store.place import Place
+from pitfalls.store.place import Place, file_and_cell
 from pitfalls.units import format_quantity
 
 _SHOWN_LINES = 5
 _LEAST_SHOWN_SHARE = 0.02
-_FEW_SAMPLES = 30
+FEW_SAMPLES = 30
 _CODE_WIDTH = 60
-_DURING = {"steps": "", "set_up": " (set-up)", "workers": " (workers)"}
+DURING = {"steps": "", "set_up": " (set-up)", "workers": " (workers)"}
 
 
 def printable(text: str) -> str:
@@ -18,9 +18,16 @@ def printable(text: str) -> str:
     return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)
 
 
+def place_json(place: Place | None) -> dict[str, Any]:
+    if place is None:
+        return dict.fromkeys(("file", "cell", "line", "code"))
+    file, cell = file_and_cell(place.file)
+    return {"file": file, "cell": cell, "line": place.line, "code": place.code}
+
+
 def _line_json(line: LineTime) -> dict[str, Any]:
     figures = {"share": line.share, "time_per_step_s": line.time_per_step_s}
-    return {**line.place._asdict(), **figures, "during": line.during, "waiting_s": line.waiting_s}
+    return {**place_json(line.place), **figures, "during": line.during, "waiting_s": line.waiting_s}
 
 
 def _peak_json(memory: Memory) -> dict[str, Any]:
@@ -28,9 +35,11 @@ def _peak_json(memory: Memory) -> dict[str, Any]:
     return {
         "bytes": peak.size_bytes,
         "device": peak.device,
-        "stack": [place._asdict() for place in peak.stack],
+        "stack": list(map(place_json, peak.stack)),
         "by_kind": peak.by_kind,
-        "by_line": [{**place._asdict(), "bytes": size_bytes} for place, size_bytes in peak.by_line],
+        "by_line": [
+            {**place_json(place), "bytes": size_bytes} for place, size_bytes in peak.by_line
+        ],
         "ran_out": memory.has_run_out,
         "requested_bytes": memory.requested_bytes,
     }
@@ -65,7 +74,7 @@ def _time_text(times: Times) -> str:
     if not step_s:
         rows = [f"Time: no steps were timed, and {set_up.replace('outside them', 'in all')}."]
     else:
-        rough = f" Rough: only {times.samples} samples." * (times.samples < _FEW_SAMPLES)
+        rough = f" Rough: only {times.samples} samples." * (times.samples < FEW_SAMPLES)
         phases = [
             f"{name} {_time(x)} ({x / step_s:.0%})" for name, x in times.by_phase.items() if x
         ]
@@ -80,7 +89,7 @@ def _time_text(times: Times) -> str:
                 f"   The host works for {work}, and waits {_time(times.waiting_s)} for the device."
             )
     for line in (x for x in times.by_line[:_SHOWN_LINES] if x.share >= _LEAST_SHOWN_SHARE):
-        remark = f" (waits {_time(line.waiting_s)})" if line.waiting_s else _DURING[line.during]
+        remark = f" (waits {_time(line.waiting_s)})" if line.waiting_s else DURING[line.during]
         rows.append(
             _row(f"{line.share:>4.0%} {_time(line.time_per_step_s):>8}", line.place, remark)
         )

@@ -37,6 +37,8 @@ _REMEDIES: list[dict[str, Any]] = [
     {"color": "#CC79A7", "linestyle": (0, (3, 3)), "marker": "v", "linewidth": 1.8},
     {"color": "#E69F00", "linestyle": (0, (1, 3)), "marker": "P", "linewidth": 1.8},
 ]
+PLAIN_LOOKS = [_ROLES["fixed"] | {"linestyle": "-"}, *_REMEDIES[:3]]
+"""For lines that play no role."""
 _FONTS = ["DejaVu Sans", "Verdana", "Arial"]
 _SETTINGS = {
     "font.size": TEXT_PT,
@@ -63,15 +65,21 @@ def house_style() -> AbstractContextManager[None]:
     return matplotlib.style.context(["default", _SETTINGS])
 
 
+def _roles(spec: CaseSpec) -> dict[str, dict[str, Any]]:
+    """Two compared scripts take the places of `buggy` and `fixed`."""
+    is_case = "buggy" in spec.variants
+    return _ROLES if is_case else dict(zip(spec.variants, _ROLES.values(), strict=True))
+
+
 def variant_style(spec: CaseSpec, variant: str, **changes: Any) -> dict[str, Any]:
-    if variant in _ROLES:
-        return _ROLES[variant] | changes
+    if variant in _roles(spec):
+        return _roles(spec)[variant] | changes
     remedies = [name for name in spec.variants if name not in _ROLES]
     return _REMEDIES[remedies.index(variant) % len(_REMEDIES)] | changes
 
 
 def variant_label(spec: CaseSpec, variant: str) -> str:
-    return f"{variant if variant in _ROLES else 'remedy'}: {spec.variants[variant]}"
+    return f"{variant if variant in _roles(spec) else 'remedy'}: {spec.variants[variant]}"
 
 
 def legend_entry(label: str, **style: Any) -> Line2D:

@@ -1,6 +1,6 @@
 """The CSV files, all derived from the stored trials."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -108,6 +108,16 @@ def _step_rows(run: RunAnalysis, analysis: CellAnalysis) -> Iterator[Row]:
                 yield leader | {"step": step} | dict(zip(names, values, strict=True))
 
 
+def as_csv(rows: Iterable[Row]) -> str:
+    # As objects, or one empty cell would turn a column of integers into floats.
+    frame = pd.DataFrame(
+        [{key: _as_text(x) for key, x in row.items()} for row in rows], dtype=object
+    ).rename(columns=_as_text)
+    if frame.empty:
+        frame = pd.DataFrame(columns=["case", "workload", "variant", "device", "batch_size"])
+    return frame.to_csv(index=False, lineterminator="\n")
+
+
 def csv_files(runs: list[RunAnalysis]) -> dict[str, str]:
     files = {}
     for name, rows_of in (
@@ -116,11 +126,5 @@ def csv_files(runs: list[RunAnalysis]) -> dict[str, str]:
         ("steps", _step_rows),
     ):
         rows = (row for run in runs for analysis in run.cells for row in rows_of(run, analysis))
-        # As objects, or one empty cell would turn a column of integers into floats.
-        frame = pd.DataFrame(
-            [{key: _as_text(x) for key, x in row.items()} for row in rows], dtype=object
-        ).rename(columns=_as_text)
-        if frame.empty:
-            frame = pd.DataFrame(columns=["case", "workload", "variant", "device", "batch_size"])
-        files[f"{name}.csv"] = frame.to_csv(index=False, lineterminator="\n")
+        files[f"{name}.csv"] = as_csv(rows)
     return files

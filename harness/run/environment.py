@@ -2,7 +2,6 @@
 
 import os
 import platform
-from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,13 @@ import torch
 from pitfalls.catalogue.devices import has_own_memory
 from pitfalls.probes.commands import output_of
 from pitfalls.probes.device import Device, DeviceUnavailableError, open_device, resolve_device_name
+from pitfalls.probes.machine import cpu_name, system_name
 from pitfalls.probes.memory import HostMemory
 from pitfalls.probes.subnormal_share import measure_subnormal_slowdown
 from pitfalls.run.budget import host_limit_is_enforced
 from pitfalls.run.capacity import usable_cores
+
+_CODE_PATHS = ("cases", "conf", "harness", ":!harness/report/measured_fixes.json")
 
 
 def describe_environment(requested_device: str) -> dict[str, Any]:
@@ -32,7 +34,7 @@ def describe_environment(requested_device: str) -> dict[str, Any]:
     return {
         "skip_reason": skip_reason,
         "device": device_name,
-        "cpu": _cpu_name(),
+        "cpu": cpu_name(),
         "cpu_cores": os.cpu_count(),
         "usable_cores": usable_cores(),
         "memory_bytes": psutil.virtual_memory().total,
@@ -40,7 +42,7 @@ def describe_environment(requested_device: str) -> dict[str, Any]:
         "gpu_settings": device.settings(),
         "enforces_budget": has_own_memory(device_name)
         or (device_name == "cpu" and host_limit_is_enforced()),
-        "system": " ".join((platform.system(), platform.machine(), *platform.libc_ver())).strip(),
+        "system": system_name(),
         "versions": {
             "python": platform.python_version(),
             "torch": str(torch.__version__),
@@ -54,17 +56,6 @@ def describe_environment(requested_device: str) -> dict[str, Any]:
     }
 
 
-def _cpu_name() -> str:
-    with suppress(OSError, KeyError):
-        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
-        fields = {key.strip(): text.strip() for key, _, text in (x.partition(":") for x in lines)}
-        name = fields["model name"]
-        # Virtual machines often hide the model number; the family still tells the generation.
-        vague = not any(character.isdigit() for character in name)
-        return f"{name} (family {fields['cpu family']})" if vague else name
-    return output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
-
-
 def commit_of(root: Path) -> str | None:
     """The checkout's commit. None for an installed copy, which may sit in another repository."""
     if not (root / ".git").exists():
@@ -72,5 +63,5 @@ def commit_of(root: Path) -> str | None:
     git = ("git", "-C", str(root))
     commit = output_of(*git, "rev-parse", "--short", "HEAD")
     # Only code counts: a reference in parts changes results and docs as it goes.
-    edits = output_of(*git, "diff", "--name-only", "HEAD", "--", "cases", "conf", "harness")
+    edits = output_of(*git, "diff", "--name-only", "HEAD", "--", *_CODE_PATHS)
     return f"{commit}-dirty" if commit and edits else commit

@@ -14,6 +14,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pitfalls.errors import UsageError, describe_invalid
 from pitfalls.store.files import check_version, read_versioned, write_atomically
 from pitfalls.store.folder import RunFolder
+from pitfalls.store.place import Place
+from pitfalls.store.privacy import as_unicode
 from pitfalls.store.recording import (
     CUT_SUFFIX,
     PROCESSES_FOLDER,
@@ -26,6 +28,25 @@ from pitfalls.store.recording import (
 _R = TypeVar("_R")
 _RECORD_TYPES = {kind.__name__: kind for kind in get_args(Record)}
 REPORT_NAME = "report.json"
+PAGE_NAME = "report.html"
+
+
+class Accepted(BaseModel):
+    """The findings that the user wants to hear no more of."""
+
+    ignore: list[str] = []
+    min_time_share: float = 0
+    min_peak_bytes: int = 0
+    min_growth_bytes_per_step: int = 0
+
+
+class Excerpt(BaseModel):
+    """The source around a finding's line."""
+
+    first_line: int
+    lines: list[str]
+    ignore: list[str] = []
+    """The kinds that a comment there accepts."""
 
 
 class Launch(BaseModel):
@@ -40,6 +61,15 @@ class Launch(BaseModel):
     """The programs that loaded torch and left no recording."""
     outliving: list[int] = []
     """The watched processes that were still running at the end."""
+    target: str | None = None
+    """The script's name, without its arguments, which can hold secrets."""
+    machine: str | None = None
+    accepted: Accepted = Accepted()
+    excerpts: dict[str, Excerpt] = {}
+    """By `file:line`."""
+
+    def excerpt_at(self, place: Place | None) -> Excerpt | None:
+        return self.excerpts.get(as_unicode(f"{place.file}:{place.line}")) if place else None
 
 
 @dataclass(frozen=True)
@@ -101,7 +131,8 @@ class DiagnosisFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Locks the folder, and clears an earlier diagnosis out of it."""
-        for name in () if self.exists() else ("run.json", PROCESSES_FOLDER, REPORT_NAME):
+        names = ("run.json", PROCESSES_FOLDER, REPORT_NAME, PAGE_NAME)
+        for name in () if self.exists() else names:
             if (self.path / name).exists():
                 raise UsageError(
                     f"--out: {self.path} holds {name} and no diagnosis. Choose another."
@@ -109,7 +140,8 @@ class DiagnosisFolder:
         with RunFolder(self.path).locked():
             self.write_launch(Launch())
             shutil.rmtree(self._processes, ignore_errors=True)
-            (self.path / REPORT_NAME).unlink(missing_ok=True)
+            for name in (REPORT_NAME, PAGE_NAME):
+                (self.path / name).unlink(missing_ok=True)
             self._processes.mkdir()
             yield
 

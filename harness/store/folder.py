@@ -11,15 +11,7 @@ from pitfalls.errors import UsageError
 from pitfalls.store.files import read_versioned, stored_form, write_atomically
 from pitfalls.store.schema import Cell, CellResult, Manifest, TrialKey
 
-_OWN_NAMES = (
-    "cells",
-    "plots",
-    "report.md",
-    "report.html",
-    "summary.csv",
-    "steps.csv",
-    "claims.csv",
-)
+DERIVED_NAMES = ("plots", "report.md", "report.html", "summary.csv", "steps.csv", "claims.csv")
 
 
 @dataclass(frozen=True)
@@ -74,7 +66,7 @@ class RunFolder:
         with self.locked():
             stored = self.read_manifest()
             if stored is None:
-                for name in _OWN_NAMES:
+                for name in ("cells", *DERIVED_NAMES):
                     if (self.path / name).exists():
                         raise UsageError(
                             f"out: {self.path} holds {name} but no run.json. Choose another out."

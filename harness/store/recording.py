@@ -220,6 +220,31 @@ class Unseen:
 
 
 @dataclass(frozen=True)
+class Lap:
+    """A step of a comparison's timed run. Such a recording is never kept."""
+
+    loop: int
+    number: int
+    clock_s: float
+    """Since torch was imported, without the time of our own readings."""
+    memory: dict[str, int | None] = field(default_factory=dict)
+    """By the columns of a run. Empty where it was not read."""
+    loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The end of that run."""
+
+    clock_s: float
+    memory: dict[str, int | None]
+    threads: int
+    gpu: str | None
+    device_losses: list[float | None]
+    """One for each of the first laps, where they were left on an accelerator."""
+
+
+@dataclass(frozen=True)
 class Stopped:
     """By --steps."""
 
@@ -248,6 +273,8 @@ Record = (
     | Collections
     | Sample
     | Unseen
+    | Lap
+    | Finish
     | Stopped
     | Fault
     | CostRecord

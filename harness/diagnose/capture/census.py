@@ -4,6 +4,7 @@ Starting from variables, not from `gc.get_objects()`, is far cheaper and gives e
 """
 
 import itertools
+import re
 import sys
 import weakref
 from collections import Counter, defaultdict, deque
@@ -34,6 +35,7 @@ from pitfalls.diagnose.capture.sizes import (
     size_of_item,
     tensor_field,
 )
+from pitfalls.diagnose.capture.source_files import is_ipythons
 from pitfalls.store.recording import Bound
 
 QUICK_OBJECTS = 3_000
@@ -45,6 +47,8 @@ _LARGE_VALUE_BYTES = 1024
 _CONSTANTS = frozenset(map(id, (type(None), bool, torch.dtype, torch.device, range)))
 # Thousands of modules, which would take longer to rule out than a census takes.
 _LARGE_LIBRARIES = ("torch.", "sympy.", "numpy.", "scipy.", "pandas.", "triton.", "mpmath.")
+_IPYTHONS_NAMES = re.compile(r"_\d*|_i+\d*|_[iod]h|In|Out|exit|quit|get_ipython")
+_RUNNERS = ("/IPython/", "/ipykernel/", "/tornado/", "/traitlets/", "/_pytest/", "/pluggy/")
 _STRING = id(str)
 _NUMBERS = frozenset(map(id, (int, float)))
 
@@ -150,6 +154,14 @@ def _module_scopes() -> Iterator[Scope]:
             yield Scope("", sys.modules, {name: modules[name]})
 
 
+def _own_globals(home: dict[str, Any]) -> dict[str, Any]:
+    """Without IPython's history, which would give `losses` the name `_`."""
+    variables = dict.copy(home)
+    if not is_ipythons(home):
+        return variables
+    return {n: x for n, x in variables.items() if not _IPYTHONS_NAMES.fullmatch(str(n))}
+
+
 def scopes_on(frame: FrameType | None) -> Iterator[Scope]:
     """Outermost first, so that an object keeps one path wherever the census is taken from."""
     frames = list(stack(frame))[::-1]
@@ -158,7 +170,7 @@ def scopes_on(frame: FrameType | None) -> Iterator[Scope]:
     homes = [attributes_of(sys.modules["__main__"]), *(outer.f_globals for outer in users)]
     for home in {id(home): home for home in homes[::-1]}.values():
         if home.get("__name__") in ("__main__", "__mp_main__"):
-            yield Scope("__main__", home, dict.copy(home))
+            yield Scope("__main__", home, _own_globals(home))
     functions = [outer for outer in frames if outer.f_code.co_name != "<module>"]
     libraries = [
         Scope(outer.f_code.co_qualname, outer.f_code, variables_of(outer))
@@ -176,7 +188,12 @@ def scopes_on(frame: FrameType | None) -> Iterator[Scope]:
     yield from libraries
 
 
-_NOT_A_LIBRARY = (is_user_file, is_standard_file, is_torch_file)
+def _is_runners(file: str) -> bool:
+    """Its frames hold other tests, or other cells."""
+    return any(part in file for part in _RUNNERS)
+
+
+_NOT_A_LIBRARY = (is_user_file, is_standard_file, is_torch_file, _is_runners)
 
 
 def loader_scopes(fetchers: Iterable[Any]) -> Iterator[Scope]:

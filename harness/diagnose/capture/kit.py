@@ -1,10 +1,8 @@
 """What the instruments of one process share, and what an instrument is."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.util import decode_source
 from types import FrameType
 from typing import Any, Self
 from weakref import WeakSet
@@ -20,6 +18,7 @@ from pitfalls.diagnose.capture.places import Line, user_frames
 from pitfalls.diagnose.capture.sampler import Sampler, Tallies
 from pitfalls.diagnose.capture.schedule import Schedule
 from pitfalls.diagnose.capture.sites import Site
+from pitfalls.diagnose.capture.source_files import lines_of, shown_name
 from pitfalls.diagnose.capture.steps import Loop, StepFinder
 from pitfalls.diagnose.capture.tracer import Guard, Tracer
 from pitfalls.diagnose.capture.vitals import Vitals
@@ -42,9 +41,11 @@ class Kit:
         nesting: Nesting,
         memory: LiveMemory,
         start_folder: str,
+        joins_late: bool = False,
     ) -> None:
         self.record = record = writer.add
         self.record_now = writer.write_now
+        self.flush = writer.flush
         self.guard = guard
         self.nesting = nesting
         self.schedule = Schedule()
@@ -65,7 +66,7 @@ class Kit:
         self.batch_bytes = 0
         self.on_census: list[Callable[[Loop, FrameType, Inventory], None]] = []
         self.models = Models()
-        self.ledger = Ledger(memory)
+        self.ledger = Ledger(memory, joins_late)
         self.sampler = Sampler(self.ledger, self._position, self._record_fault)
         self.profiles: dict[int, Tallies] = {}
         """Each loop's samples so far."""
@@ -75,7 +76,7 @@ class Kit:
         """While a step's operators are being logged."""
         self.wants_log = False
         """An instrument has seen something that only a step's operators can settle."""
-        self._start_folder = os.path.join(start_folder, "")
+        self._start_folder = start_folder
         self._sources: dict[str, list[str]] = {}
         self._places: dict[Line, Place] = {}
 
@@ -117,12 +118,9 @@ class Kit:
             return self._places[line]
         file, number = line
         if file not in self._sources:
-            text = ""
-            with tolerating(OSError, SyntaxError, ValueError), open(file, "rb") as source:
-                text = decode_source(source.read())
-            self._sources[file] = text.split("\n")
+            self._sources[file] = lines_of(file)
         code = "".join(self._sources[file][number - 1 : number]).strip()
-        shown = os.path.normpath(file).removeprefix(self._start_folder)
+        shown = shown_name(file, self._start_folder)
         return self._places.setdefault(line, Place(shown, number, code))
 
     def stack(self, frame: FrameType) -> list[Place]:

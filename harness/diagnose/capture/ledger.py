@@ -85,7 +85,9 @@ def highest_resident_bytes() -> int:
 class Ledger:
     """Both threads use it, under its lock."""
 
-    def __init__(self, memory: LiveMemory) -> None:
+    def __init__(self, memory: LiveMemory, joins_late: bool = False) -> None:
+        self.joins_late = joins_late
+        """The script has been running for a while, so some of its memory is in the baseline."""
         self.lock = _thread.allocate_lock()
         self.part: Part = "set_up"
         self.is_in_pass = False
@@ -141,13 +143,16 @@ class Ledger:
         self._credit_s -= 0 if self.is_climbing else self._reading_s
         return self.peak is not before
 
-    def observe(self, spot: Spot) -> int:
+    def observe(self, spot: Spot, least_bytes: int = 0) -> int:
+        """`least_bytes` are known to be in use, wherever the baseline lies."""
         started_s = perf_counter()
         live_bytes = self._read_bytes()
         # One slow reading may only have been interrupted.
         self._reading_s = min(perf_counter() - started_s, 8 * self._reading_s or 1.0)
         if self._idle_bytes is None:
             self._idle_bytes = live_bytes
+        if self.joins_late:
+            self._idle_bytes = min(self._idle_bytes, live_bytes - least_bytes)
         change_bytes = live_bytes - self._idle_bytes - self.level_bytes
         if spot.activity == "import" and self.device == "cpu":
             self._idle_bytes += change_bytes

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from types import FrameType
+from typing import Any
 
 Line = tuple[str, int]
 """A file and a line number."""
@@ -12,18 +13,44 @@ Line = tuple[str, int]
 HARNESS_FOLDER = os.path.abspath(os.path.join(__file__, "..", "..", "..")) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
+_PROGRAMS_FOLDER = os.path.dirname(sys.executable or "")
+_TYPED_IN = ("<ipython-input-", "<python-input-", "<stdin", "<timed exec>")
+
+Main = tuple[str, str]
+"""A module's name, if it is in a package, and its file."""
+
+_chosen_main: Main | None = None
+
+
+def choose_main(main: Main | None) -> Main | None:
+    """In place of `__main__`, which may be a test runner. Returns the choice before."""
+    global _chosen_main
+    before, _chosen_main = _chosen_main, main
+    forget_main()
+    return before
+
+
+def main_of(variables: dict[str, Any], file: str) -> Main:
+    return getattr(variables.get("__spec__"), "name", ""), file
+
+
+def _mains() -> Iterator[Main]:
+    if _chosen_main:
+        yield _chosen_main
+        return
+    for name in ("__main__", "__mp_main__"):
+        variables = getattr(sys.modules.get(name), "__dict__", {})
+        if type(file := variables.get("__file__")) is str:
+            yield main_of(variables, file)
 
 
 @cache
 def _main_places() -> tuple[str, ...]:
     """The script, or the top package of `-m`. They are the user's even if they are installed."""
     places = []
-    for name in ("__main__", "__mp_main__"):
-        variables = getattr(sys.modules.get(name), "__dict__", {})
-        spec, file = variables.get("__spec__"), variables.get("__file__")
-        top = getattr(spec, "name", "").partition(".")[0]
-        if type(file) is str and top != "torch":
-            for _ in range(getattr(spec, "name", "").count(".")):
+    for name, file in _mains():
+        if name.partition(".")[0] != "torch":
+            for _ in range(name.count(".")):
                 file = os.path.dirname(file)
             places.append(file + os.sep)
     return tuple(places)
@@ -32,6 +59,7 @@ def _main_places() -> tuple[str, ...]:
 def forget_main() -> None:
     """For when it is sure which module is the main one. During start-up it can be another."""
     _main_places.cache_clear()
+    is_standard_file.cache_clear()
     is_user_file.cache_clear()
 
 
@@ -43,7 +71,9 @@ def is_torch_file(file: str) -> bool:
 @cache
 def is_standard_file(file: str) -> bool:
     """Python's own, generated, or ours."""
-    if file.startswith(("<", HARNESS_FOLDER)):
+    if file.startswith("<"):
+        return not file.startswith(_TYPED_IN) and file + os.sep not in _main_places()
+    if file.startswith(HARNESS_FOLDER):
         return True
     return file.startswith(_STANDARD_FOLDER) and _INSTALLED.isdisjoint(file.split(os.sep))
 
@@ -57,7 +87,8 @@ def is_user_file(file: str) -> bool:
     # torch.compile's generated modules lie in a temporary folder, and torch may be a checkout.
     if "torchinductor_" in file or ("torch" in sys.modules and is_torch_file(file)):
         return False
-    return _INSTALLED.isdisjoint(file.split(os.sep))
+    is_program = os.path.dirname(file) == _PROGRAMS_FOLDER
+    return _INSTALLED.isdisjoint(file.split(os.sep)) and not is_program
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:

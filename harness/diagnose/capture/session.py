@@ -5,14 +5,12 @@ import multiprocessing
 import os
 import sys
 import threading
-import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from multiprocessing.util import Finalize
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 from pitfalls.diagnose.capture import events
 from pitfalls.diagnose.capture.errors import (
@@ -24,7 +22,9 @@ from pitfalls.diagnose.capture.errors import (
 from pitfalls.diagnose.capture.kinds import forget_kinds
 from pitfalls.diagnose.capture.kit import Kit
 from pitfalls.diagnose.capture.places import forget_main, stack
+from pitfalls.diagnose.capture.sites import forget_sites
 from pitfalls.diagnose.capture.spots import forget_roles
+from pitfalls.diagnose.capture.stopwatch import Stopwatch
 from pitfalls.diagnose.capture.watch import Watch
 from pitfalls.probes.internals import without_torch_function
 from pitfalls.probes.memory import LiveMemory
@@ -44,22 +44,34 @@ class Settings:
     folder: str
     start_folder: str
     step_limit: int = 0
+    only_times: bool = False
+    """For a comparison: no instruments, and no samples."""
+    is_for_block: bool = False
+    """It starts in a process that is under way, and is over once its folder has gone."""
 
 
 class Session:
     """Watches one thread at a time: the one that trains, or else the one that is busy."""
 
+    attached: "ClassVar[Session | None]" = None
+
     def __init__(self, settings: Settings, writer: RecordingWriter) -> None:
         self.nesting = events.Nesting()
-        self._settings = settings
+        self.settings = settings
         self._memory = LiveMemory()
         self._watch: Watch | None = None
-        self._is_busy = self._has_paused_collector = False
+        self._is_busy = self._has_paused_collector = self._is_paused = False
+        self._attach(writer)
+
+    def _attach(self, writer: RecordingWriter) -> None:
         with ExitStack() as attachments:
             events.attach(self, attachments)
-            self._begin(writer).kit.sampler.start()
+            watch = self._begin(writer)
+            if not self.settings.only_times:
+                watch.kit.sampler.start()
+            Session.attached = self
+            attachments.callback(setattr, Session, "attached", None)
             self._attachments = attachments.pop_all()
-        os.register_at_fork(after_in_child=partial(_after_fork, weakref.ref(self)))
 
     def __enter__(self) -> "Session":
         return self
@@ -72,22 +84,45 @@ class Session:
         self._thread: int | None = None
         self._thread_trains = self._has_stopped = False
         self._missed_events = 0
-        kit = Kit(writer, self.guard, self.nesting, self._memory, self._settings.start_folder)
-        self._watch = Watch(kit, self._settings.step_limit)
+        settings, memory = self.settings, self._memory
+        is_late = settings.is_for_block
+        kit = Kit(writer, self.guard, self.nesting, memory, settings.start_folder, is_late)
+        self._watch = (Stopwatch if settings.only_times else Watch)(kit, settings.step_limit)
         return self._watch
 
     def awaits_backward(self) -> bool:
         return self._watch is not None and bool(self._watch.kit.awaiting_backward)
 
-    def _record_last_figures(self) -> None:
+    def _record_last_figures(self, error: BaseException | None) -> None:
         if self._watch is not None and not self._has_stopped:
-            # Python keeps an uncaught error for the handlers that run at exit.
-            self.guard(self._watch.on_process_end, sys.exception() or vars(sys).get("last_value"))
+            self.guard(self._watch.on_process_end, error)
             with tolerating(OSError):
                 self._writer.flush()
 
+    def _record_at_exit(self) -> None:
+        # Python keeps an uncaught error for the handlers that run at exit.
+        self._record_last_figures(sys.exception() or vars(sys).get("last_value"))
+
+    def detach(self, error: BaseException | None = None) -> None:
+        """In the middle of the script. `error` is what ended the part that was watched."""
+        self._is_paused = False
+        self._record_last_figures(error)
+        self._end()
+
+    def pause(self) -> None:
+        """Makes way for another session."""
+        self.detach()
+        self._is_paused = True
+
+    def resume(self) -> None:
+        """Into a new recording."""
+        if self._is_paused:
+            self._is_paused = False
+            self._attach(RecordingWriter(self.settings.folder))
+
     def close(self) -> None:
-        self._record_last_figures()
+        """At the script's end."""
+        self._record_at_exit()
         if self._watch is not None and not self._has_stopped:
             for instrument in self._watch.instruments:
                 self.guard(instrument.on_script_end)
@@ -99,6 +134,7 @@ class Session:
             if watch is not None:
                 watch.close()
         forget_kinds()
+        forget_sites()
         with tolerating(OSError):
             self._writer.flush()
         with tolerating(OSError):
@@ -110,7 +146,7 @@ class Session:
         self._is_busy = self._has_paused_collector = False
         if self._watch is not None:
             self._watch.close()  # into the parent's writer, which is never flushed from here
-            self._begin(RecordingWriter(self._settings.folder))
+            self._begin(RecordingWriter(self.settings.folder))
             with tolerating(OSError):
                 self._writer.flush()
 
@@ -177,11 +213,18 @@ class Session:
         if self._writer.has_pending:
             with watch.kit.schedule.steps, tolerating(OSError):
                 self._writer.flush()
+            if self._writer.has_pending and self._has_outlived_block():
+                self._end()
+                return None
         is_wanted = tracer.is_on or tracer.on_look or tracer.on_every_line
         begins_step = result is not None and result.loop is not None
         if is_wanted and not (begins_step and tracer.rests_in_model()):
             tracer.resume(frame)
         return result
+
+    def _has_outlived_block(self) -> bool:
+        """As a loader's persistent workers do."""
+        return self.settings.is_for_block and not os.path.isdir(self.settings.folder)
 
     def _moves_here(self, watch: Watch, event: str, frame: FrameType) -> bool:
         if self._thread is None:
@@ -189,7 +232,7 @@ class Session:
             forget_roles()
             watch.kit.vitals.on_first_step_begun()
             if multiprocessing.parent_process():  # such a process runs no `atexit` handler
-                Finalize(None, self._record_last_figures, exitpriority=0)
+                Finalize(None, self._record_at_exit, exitpriority=0)
         elif not _was_started_by_python(frame):
             return False  # autograd's own thread, in the middle of a backward
         elif self._thread in sys._current_frames():
@@ -200,7 +243,7 @@ class Session:
                     watch.note_unseen("thread")
                 return False
         self._thread, self._thread_trains = threading.get_ident(), False
-        watch.kit.sampler.follow_this_thread()
+        watch.follow_this_thread()
         return True
 
     def _note_stop(self, watch: Watch) -> None:
@@ -221,7 +264,10 @@ def _was_started_by_python(frame: FrameType) -> bool:
     return any(outer.f_code.co_filename == threading.__file__ for outer in stack(frame))
 
 
-def _after_fork(reference: "weakref.ref[Session]") -> None:
-    """Python cannot take a fork handler back, so this one is left, with nothing to do."""
-    if session := reference():
-        session.begin_anew_in_child()
+def _after_fork() -> None:
+    """Python cannot take a fork handler back, so there is one for all sessions."""
+    if Session.attached:
+        Session.attached.begin_anew_in_child()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -36,6 +36,10 @@ def site_of(frame: FrameType | None) -> Site:
     return _known.get(tuple(offsets)) or _describe(frame, tuple(offsets))
 
 
+def forget_sites() -> None:
+    _known.clear()
+
+
 def _describe(frame: FrameType | None, offsets: tuple[int, ...]) -> Site:
     if len(_known) >= _MOST_REMEMBERED:
         _known.clear()

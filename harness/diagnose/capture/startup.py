@@ -16,6 +16,15 @@ from pitfalls.diagnose.capture import collector
 from pitfalls.diagnose.capture.errors import describe, raise_if_scripts, tolerating
 
 SETTINGS_VARIABLE = "PITFALLS_WATCH"
+_STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "startup")
+
+
+def variables_for_children(settings: dict[str, object]) -> dict[str, str]:
+    """Every Python process that inherits them is watched, however it was started."""
+    import json
+
+    paths = filter(None, (_STARTUP_FOLDER, os.environ.get("PYTHONPATH")))
+    return {"PYTHONPATH": os.pathsep.join(paths), SETTINGS_VARIABLE: json.dumps(settings)}
 
 
 class _AroundTorchImport:

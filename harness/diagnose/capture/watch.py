@@ -65,6 +65,8 @@ def _site_of_step(frame: FrameType) -> Site | None:
 
 
 class Watch:
+    instrument_kinds: tuple[type[Instrument], ...] = INSTRUMENTS
+
     def __init__(self, kit: Kit, step_limit: int) -> None:
         self.kit = kit
         self.is_at_limit = self._is_watched_closely = self._has_risen = False
@@ -72,7 +74,7 @@ class Watch:
         self._exits = ExitStack()
         self._exits.callback(kit.tracer.stop)
         self._exits.callback(kit.sampler.stop)
-        self.instruments = [self._exits.enter_context(kind(kit)) for kind in INSTRUMENTS]
+        self.instruments = [self._exits.enter_context(kind(kit)) for kind in self.instrument_kinds]
         self._on_backward = self._listening_to("after_backward")
         self._on_optimizer = self._listening_to("after_optimizer")
         self._on_steps = self._listening_to("on_step")
@@ -207,6 +209,8 @@ class Watch:
     def after_optimizer(self, frame: FrameType, optimizer: torch.optim.Optimizer) -> None:
         if not (site := _site_of_step(frame)):
             return
+        if self.kit.ledger.joins_late:
+            self.new_optimizer(frame, (optimizer,))
         for instrument in self._on_optimizer:
             instrument.after_optimizer(optimizer)
         self._on_step(self.kit.finder.after_optimizer(site, optimizer), frame, self._step_limit)
@@ -219,7 +223,10 @@ class Watch:
     def new_fetcher(self, frame: FrameType, fetcher: Any) -> None:
         self.kit.fetchers.add(fetcher)
         if get_worker_info() is not None:
-            self.kit.sampler.follow_this_thread()
+            self.follow_this_thread()
+
+    def follow_this_thread(self) -> None:
+        self.kit.sampler.follow_this_thread()
 
     def new_optimizer(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
         self.kit.models.add_optimizer(arguments[0])
@@ -238,7 +245,10 @@ class Watch:
             self._routine.end_step(self._steps_to_pass(loop) if kit.loop is loop else 0)
             kit.loop, self._looks = loop, kit.tracer.looks
             self._step_started_s = perf_counter()
-        if self._step_limit and limit is not None and kit.finder.certain_steps >= limit:
+        self._check_limit(limit)
+
+    def _check_limit(self, limit: int | None) -> None:
+        if self._step_limit and limit is not None and self.kit.finder.certain_steps >= limit:
             self.is_at_limit = True
 
     def _is_recorded(self, loop: Loop) -> bool:

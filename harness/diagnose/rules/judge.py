@@ -40,6 +40,7 @@ from pitfalls.diagnose.rules import (
     reference_cycle,
     repeated_work,
     retained_graph,
+    silencing,
     slow_conversion,
     subnormals,
     unexplained_growth,
@@ -107,7 +108,7 @@ def _name(recording: Recording, launch: Launch, by_pid: dict[int, Recording]) ->
     return f"process {(identity and identity.name) or recording.pid}"
 
 
-def _ending(launch: Launch, recordings: list[Recording]) -> Ending:
+def ending_of(launch: Launch, recordings: list[Recording]) -> Ending:
     code = launch.exit_code
     stopped = {recording.pid for recording in recordings if recording.last(Stopped)}
     # Once --steps has ended a child or a thread, what becomes of the rest is our doing.
@@ -213,7 +214,7 @@ def _telling_steps(processes: list[_Process]) -> int:
 
 
 def judge(launch: Launch, recordings: list[Recording]) -> Diagnosis:
-    ending = _ending(launch, recordings)
+    ending = ending_of(launch, recordings)
     errors = [fault.message for recording in recordings for fault in recording.of(Fault)]
     errors += ["the recording could not be written in full" for x in recordings if x.is_cut]
     every = list(_judge_each(launch, recordings, ending, errors))
@@ -223,11 +224,19 @@ def judge(launch: Launch, recordings: list[Recording]) -> Diagnosis:
     is_alone = all(process.evidence.recording.pid == launch.pid for process in processes)
 
     found: list[Finding] = []
+    silenced: list[Finding] = []
     steps_by_name: Counter[str] = Counter()
     growth_bytes = explained_bytes = 0.0
     for process in processes:
-        own = ranking.merged_by_line(process.findings, peak_bytes)
-        found += own if is_alone else [replace(x, process=process.name) for x in own]
+        name = None if is_alone else process.name
+        marked = [
+            replace(x, process=name, silenced_by=silencing.reason(x, launch))
+            for x in process.findings
+        ]
+        # Before the merge, or an accepted kind would hide another on its line.
+        own = ranking.merged_by_line([x for x in marked if not x.silenced_by], peak_bytes)
+        found += own
+        silenced += ranking.merged_by_line([x for x in marked if x.silenced_by], peak_bytes)
         steps_by_name[process.name] += process.evidence.timeline.steps
         if any(x.total_bytes and not x.is_note for x in own):
             grown_bytes = _growth_bytes(process.evidence)
@@ -258,4 +267,7 @@ def judge(launch: Launch, recordings: list[Recording]) -> Diagnosis:
         not_watched=missed + [text for what, text in _UNSEEN.items() if what in unseen],
         times=overview.times_of(timed, timed.workers) if timed else None,
         memory=overview.memory_of([x.evidence for x in every]),
+        is_whole=is_sure,
+        curves=[x for one in processes if (x := overview.curve_of(one.name, one.evidence))],
+        silenced=ranking.merged_across_processes(silenced, peak_bytes),
     )

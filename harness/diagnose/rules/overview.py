@@ -3,13 +3,13 @@
 from collections import defaultdict
 from typing import Literal, get_args
 
-from pitfalls.diagnose.findings import LineTime, Memory, Times
+from pitfalls.diagnose.findings import Curve, LineTime, Memory, Times
 from pitfalls.diagnose.rules.costs import Costs, seconds
 from pitfalls.diagnose.rules.evidence import Evidence
 from pitfalls.diagnose.rules.out_of_memory import failure_in
 from pitfalls.store.cost_records import Phase, Spent
 from pitfalls.store.place import Place
-from pitfalls.store.recording import Sample
+from pitfalls.store.recording import Identity, Sample
 
 MOST_LINES = 20
 LEAST_LINE_SHARE = 0.005
@@ -85,6 +85,18 @@ def times_of(evidence: Evidence, workers: list[Evidence]) -> Times | None:
     return Times(
         by_phase, lines[:MOST_LINES], seconds(once), evaluation_s, all_waiting_s, costs.samples
     )
+
+
+def curve_of(process: str, evidence: Evidence) -> Curve | None:
+    """Of all its loops in the order in which they ran, after the warm-up of each."""
+    loops = evidence.timeline.loops.values()
+    pairs = (pair for x in loops for pair in zip(x.overall_steps, x.records, strict=True))
+    steps = dict(sorted(pairs, key=lambda pair: pair[0]))
+    identity = evidence.recording.last(Identity) or Identity(0)
+    live_bytes = [x.all_live_bytes for x in steps.values()]
+    times_s = [x.time_s for x in steps.values()]
+    curve = Curve(process, list(steps), live_bytes, times_s, identity.live_source)
+    return curve if len(steps) > 1 else None
 
 
 def memory_of(processes: list[Evidence]) -> Memory | None:

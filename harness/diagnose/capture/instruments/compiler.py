@@ -9,7 +9,7 @@ from pitfalls.diagnose.capture.kinds import attributes_of, kind_of
 from pitfalls.diagnose.capture.kit import Call, Instrument, Kit
 from pitfalls.diagnose.capture.places import is_user_file, user_frames
 from pitfalls.diagnose.capture.steps import Loop
-from pitfalls.probes.compiles import compilations, graph_breaks, graphs_compiled
+from pitfalls.probes.compiles import compilations, graph_breaks, graphs_compiled, notes_so_far
 from pitfalls.store.cost_records import CompileBypassed, Compiled, GraphBreak
 
 _LONGEST_REASON = 160
@@ -30,6 +30,7 @@ class Compiler(Instrument):
     def __init__(self, kit: Kit) -> None:
         super().__init__(kit)
         self._graphs = 0
+        self._older = notes_so_far()
         self._recorded: list[Compiled | GraphBreak] = []
 
     def before_call(self, frame: FrameType, call: Call, module: Any, inputs: list[Any]) -> None:
@@ -50,12 +51,12 @@ class Compiler(Instrument):
             return
         self._graphs = graphs_compiled() or 0
         records: list[Compiled | GraphBreak] = []
-        for name, own in compilations().items():
+        for name, own in compilations(self._older).items():
             largest = max(own, key=lambda x: x.operators)
             times_s, reason = [x.time_s for x in own], own[-1].reason
             reason = reason and _first_line(reason)
             records.append(Compiled(name, times_s, largest.operators, largest.inputs, reason))
-        for reason, stack in graph_breaks():
+        for reason, stack in graph_breaks(self._older):
             if stack and is_user_file(stack[-1][0]):
                 records.append(GraphBreak(self.kit.place(stack[-1]), _first_line(reason)))
         for record in records:

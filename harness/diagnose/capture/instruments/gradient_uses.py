@@ -50,7 +50,9 @@ class GradientUses(Instrument):
         """At their first call, of the largest weights that no optimizer has."""
 
     def before_call(self, frame: FrameType, call: Call, module: Any, inputs: list[Any]) -> None:
-        if call.number or not (optimized := self.kit.models.optimized()):
+        # An optimizer that is older than the watch is only known after its first step.
+        is_first = not call.number or (self.kit.ledger.joins_late and not self._digests)
+        if not is_first or not (optimized := self.kit.models.optimized()):
             return
         others = [x for x in tensors_of(module) if id(x) not in optimized and is_tensor(x)]
         learning = [x for x in others if tensor_field(x, "requires_grad")]

@@ -15,6 +15,7 @@ from pitfalls.diagnose.capture.kit import Instrument, Kit
 from pitfalls.diagnose.capture.places import Line, user_frames
 from pitfalls.diagnose.capture.redundancy import redundancy_of
 from pitfalls.diagnose.capture.sizes import is_tensor, size_of_item
+from pitfalls.diagnose.capture.source_files import is_ipythons
 from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.diagnose.capture.values import values_of
 from pitfalls.store.cost_records import DeadVariable, WideData
@@ -39,6 +40,9 @@ def _nested_codes(code: CodeType) -> Iterator[CodeType]:
 def may_read(frame: FrameType, name: str) -> bool:
     """From the head of the outermost loop that it is in, to its end, or in any inner function."""
     code = frame.f_code
+    is_global = code.co_name == "<module>"
+    if is_global and (is_ipythons(frame.f_globals) or code.co_filename.startswith("<")):
+        return True  # the code that follows is compiled statement by statement
     instructions = list(dis.get_instructions(code))
     lines = {x.offset: x.positions.lineno or 0 for x in instructions if x.positions}
     jumps = (x for x in instructions if x.opcode in dis.hasjrel)
@@ -46,7 +50,6 @@ def may_read(frame: FrameType, name: str) -> bool:
     first_line = min([frame.f_lineno or 0, *filter(None, heads)])
     if any(_mentions(x, "LOAD", name) and lines[x.offset] >= first_line for x in instructions):
         return True
-    is_global = code.co_name == "<module>"
     inner = (x.co_names if is_global else x.co_freevars for x in _nested_codes(code))
     return any(name in names for names in inner)
 

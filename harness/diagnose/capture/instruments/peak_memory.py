@@ -88,6 +88,9 @@ class PeakMemory(Instrument):
         )
         self._gradient_bytes = max(self._gradient_bytes, known.gradient_bytes)
         self._state_bytes = max(self._state_bytes, known.state_bytes)
+        if kit.ledger.joins_late and kit.ledger.is_cheap:
+            with kit.ledger.lock:
+                kit.ledger.observe(Spot((), "other", None), sum(known[:3]))
         return known
 
     def _observe(self, frame: FrameType | None, phase: Phase) -> int:

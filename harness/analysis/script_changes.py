@@ -1,0 +1,217 @@
+"""What changed between two scripts, and whether more rounds must run to tell."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any, Literal
+
+import numpy as np
+
+from pitfalls.analysis import stats
+from pitfalls.analysis.claims import relative_gap
+from pitfalls.analysis.compare import LEAST_CHANGE, LEAST_SHARE
+from pitfalls.analysis.samples import CellData
+from pitfalls.catalogue.metrics import MEMORY_GROWTH, PEAK_MEMORY, Metric
+from pitfalls.catalogue.spec import USUAL_MOST_ROUNDS, CaseSpec, Headline
+from pitfalls.store.schema import Cell, CellResult
+from pitfalls.store.script_comparison import SIDES, Found, ScriptComparison
+
+# A median would miss a cost that comes in every tenth step.
+MEAN_STEP_TIME = Metric("mean", "time_s")
+METRICS = (MEAN_STEP_TIME, PEAK_MEMORY, MEMORY_GROWTH)
+LOOKS = tuple(n for n in stats.ERROR_BY_LOOK if 3 <= n <= USUAL_MOST_ROUNDS)
+LOSS_TOLERANCE = 1e-5
+_LEAST_WARM_UP_STEPS = 3
+_WARM_UP_SHARE = 0.1
+
+Outcome = Literal["better", "worse", "same", "unclear"]
+Verdict = Literal["regression", "improvement", "no_change", "inconclusive", "error"]
+
+
+@dataclass(frozen=True)
+class Change:
+    metric: Metric
+    before: stats.Estimate | None
+    after: stats.Estimate | None
+    change: stats.Estimate | None = None
+    """After over before for a time, and after minus before for memory."""
+    outcome: Outcome | None = None
+
+
+@dataclass(frozen=True)
+class Losses:
+    outcome: Literal["identical", "close", "different", "unseeded", "none"]
+    steps: int = 0
+    gap: float = 0.0
+    first_different_step: int | None = None
+
+
+@dataclass(frozen=True)
+class FindingChanges:
+    gone: list[Found]
+    new: list[Found]
+    staying: list[Found]
+    unsure: list[Found]
+    """They come and go between runs of one script, or the other script could not tell."""
+
+
+class _ScriptData(CellData):
+    has_event_times = False
+
+
+def _as_cell(stored: ScriptComparison) -> CellData:
+    """So that the suite's statistics, plots and tables apply. A script has no claims or sizes."""
+    steps = max((trial.step_count for trial in stored.trials), default=0)
+    spec_fields: dict[str, Any] = {
+        "variants": {side: script.name for side, script in stored.scripts.items()},
+        "warmup_steps": max(_LEAST_WARM_UP_STEPS, int(_WARM_UP_SHARE * steps)),
+        "headline": Headline(metric="mean(time_s)", title=""),
+        "claims": {},
+    }
+    fields: dict[str, Any] = dict.fromkeys(Cell.model_fields) | {
+        **dict.fromkeys(("id", "case"), "scripts"),
+        "workload": "main",
+        "variants": list(SIDES),
+        "steps": steps,
+        "repeats": "auto",
+        "threads": stored.threads,
+        "swept": {},
+        "spec": CaseSpec.model_construct(**spec_fields),
+    }
+    result = CellResult(cell_id="scripts", environment=stored.environment, trials=stored.trials)
+    return _ScriptData(Cell.model_construct(**fields), result)
+
+
+def _outcome(change: stats.Estimate, margin: float, *, is_last_look: bool) -> Outcome:
+    """A change near the margin never leaves its interval, so in the end significance must do."""
+    is_small = change.within(-margin, margin)
+    is_significant = change.within(0, 0) is False
+    if is_small is False or (is_last_look and is_significant and abs(change.value) > margin):
+        return "worse" if change.value > 0 else "better"
+    return "same" if is_small else "unclear"
+
+
+def change_in(
+    metric: Metric, before: list[float], after: list[float]
+) -> tuple[stats.Estimate, Outcome]:
+    """From the differences within each round, which the machine's drift leaves alone."""
+    rounds = len(before)
+    level, is_last = stats.level_of_look(rounds), rounds >= LOOKS[-1]
+    if metric.is_time:
+        logs = stats.mean(list(np.log(after) - np.log(before)), level=level)
+        assert logs.low is not None and logs.high is not None
+        ratio = stats.Estimate(*map(math.exp, (logs.value, logs.low, logs.high)))
+        return ratio, _outcome(logs, math.log1p(LEAST_SHARE), is_last_look=is_last)
+    change = stats.mean(list(np.subtract(after, before)), level=level)
+    margin = max(LEAST_CHANGE[metric], LEAST_SHARE * min(abs(fmean(before)), abs(fmean(after))))
+    return change, _outcome(change, margin, is_last_look=is_last)
+
+
+def unmatched(own: list[Found], others: list[Found]) -> list[Found]:
+    """A finding's partner has its kind. One with the same code comes first, as lines move."""
+    left, free = list(own), list(others)
+    for needs_code in (True, False):
+        for one in list(left):
+            alike = (
+                x for x in free if x.kind == one.kind and (x.code == one.code or not needs_code)
+            )
+            if (partner := next(alike, None)) is not None:
+                left.remove(one)
+                free.remove(partner)
+    return left
+
+
+@dataclass(frozen=True)
+class ScriptChanges:
+    stored: ScriptComparison
+
+    @cached_property
+    def data(self) -> CellData:
+        return _as_cell(self.stored)
+
+    @property
+    def rounds(self) -> int:
+        """Those that all scripts which work have finished."""
+        working = (side for side, x in self.stored.scripts.items() if not x.failure)
+        return min((len(self.data.trials(side)) for side in working), default=0)
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        look = max((n for n in LOOKS if n <= self.rounds), default=0)
+        changes = []
+        for metric in METRICS:
+            before, after = (self.data.sample(x, metric, rounds=look or None) for x in SIDES)
+            means = [self.data.mean(x, metric) if x else None for x in (before, after)]
+            change, outcome = None, None
+            if look and len(before) == len(after) == look:
+                change, outcome = change_in(metric, before, after)
+            changes.append(Change(metric, means[0], means[1], change, outcome))
+        return changes
+
+    @property
+    def rounds_due(self) -> int:
+        """How many there must be in all before the next look."""
+        is_open = self.rounds < LOOKS[0] or any(x.outcome == "unclear" for x in self.changes)
+        return next((n for n in LOOKS if n >= self.rounds + is_open), self.rounds)
+
+    @property
+    def verdict(self) -> Verdict:
+        before, after = self.stored.before.failure, self.stored.after.failure
+        if before and (after or before.status != "oom"):
+            return "error"
+        outcomes = {x.outcome for x in self.changes}
+        if after or "worse" in outcomes:
+            return "regression"
+        if (before and self.rounds) or "better" in outcomes:
+            return "improvement"
+        is_settled = self.changes[0].outcome == "same" and "unclear" not in outcomes
+        return "no_change" if is_settled else "inconclusive"
+
+    def _loss_pair(self, first: tuple[str, int], second: tuple[str, int]) -> Any:
+        series = [self.data.series(self.data.trials(x)[n], "loss") for x, n in (first, second)]
+        return np.stack([one[: min(map(len, series))] for one in series])
+
+    @cached_property
+    def losses(self) -> Losses:
+        counts = {side: len(self.data.trials(side)) for side in SIDES}
+        pairs = [self._loss_pair(("before", n), ("after", n)) for n in range(min(counts.values()))]
+        if not pairs or any(np.isnan(pair).all() for pair in pairs):
+            return Losses("none")
+        pair = max(pairs, key=relative_gap)
+        gap, steps = relative_gap(pair), pair.shape[1]
+        if gap <= LOSS_TOLERANCE:
+            return Losses("close" if gap else "identical", steps, gap)
+        repeats = (
+            self._loss_pair(("before", 0), ("before", n)) for n in range(1, counts["before"])
+        )
+        if any(relative_gap(x) > LOSS_TOLERANCE for x in repeats if not np.isnan(x).all()):
+            return Losses("unseeded", steps, gap)
+        bound = LOSS_TOLERANCE * np.nanmax(np.abs(pair))
+        is_alike = np.isclose(pair[0], pair[1], rtol=0, atol=bound, equal_nan=True)
+        return Losses("different", steps, gap, int(np.argmin(is_alike)) + 1)
+
+    @cached_property
+    def findings(self) -> FindingChanges:
+        before, after = self.stored.before.looks, self.stored.after.looks
+        if not (before and after):
+            return FindingChanges([], [], [], [])
+        only: list[list[Found]] = []
+        unsure: list[Found] = []
+        for own, others in ((before, after), (after, before)):
+            first = own[0].findings
+            alone = unmatched(first, others[0].findings)
+            sure = [
+                x
+                for x in alone
+                if all(look.could_tell and x in unmatched(first, look.findings) for look in others)
+                and not any(x in unmatched(first, look.findings) for look in own)
+            ]
+            only.append(sure)
+            unsure += [x for x in alone if x not in sure]
+        staying = [
+            x
+            for x in after[0].findings
+            if x not in unmatched(after[0].findings, before[0].findings)
+        ]
+        return FindingChanges(only[0], only[1], staying, unsure)

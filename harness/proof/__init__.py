@@ -1,0 +1,1 @@
+"""`pitfalls compare` on two scripts."""

@@ -1,0 +1,162 @@
+"""Runs two scripts in turn, each time in a fresh process, until it is clear what changed."""
+
+import os
+import random
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pitfalls.analysis.script_changes import LOOKS, ScriptChanges
+from pitfalls.diagnose.accepted import accepted_for
+from pitfalls.diagnose.conclusion import conclude
+from pitfalls.diagnose.findings import LEAST_STEPS, Finding
+from pitfalls.diagnose.rules.judge import ending_of
+from pitfalls.diagnose.script import run_script, scratch_folder
+from pitfalls.diagnose.target import Target
+from pitfalls.errors import PitfallsError
+from pitfalls.proof.laps import timed_run
+from pitfalls.report.diagnosis import where
+from pitfalls.report.diagnosis_overview import printable
+from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch
+from pitfalls.store.privacy import as_unicode, scrub
+from pitfalls.store.recording import Fault
+from pitfalls.store.script_comparison import (
+    SIDES,
+    ComparisonFolder,
+    Failure,
+    Found,
+    Look,
+    ScriptComparison,
+)
+
+_SHOWN_LOG_BYTES = 4000
+
+
+class CouldNotTellError(PitfallsError):
+    exit_code = 4
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def _found(finding: Finding) -> Found:
+    place = finding.place
+    return Found(
+        kind=finding.kind,
+        where=place and scrub(where(place) or ""),
+        code=place and as_unicode(place.code),
+        cost=as_unicode(finding.cost),
+        is_silenced=bool(finding.silenced_by),
+    )
+
+
+@dataclass
+class _Run:
+    folder: DiagnosisFolder
+    launch: Launch
+    log: Path
+
+    def failure(self, *, has_run_out: bool) -> Failure:
+        """Also shows the end of its output."""
+        with self.log.open("rb") as file:
+            file.seek(max(0, self.log.stat().st_size - _SHOWN_LOG_BYTES))
+            tail = file.read().decode(errors="replace").strip()
+        code = self.launch.exit_code or 0
+        ending = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+        print(f"{self.launch.target} {ending}. Its output ends:\n{tail}\n", file=sys.stderr)
+        last_line = tail.rpartition("\n")[2][:300] if code > 0 else ""
+        cause = scrub(". ".join(filter(None, (f"it {ending}", last_line))))
+        return Failure(status="oom" if has_run_out else "crashed", cause=cause)
+
+
+class Rounds:
+    def __init__(
+        self,
+        stored: ScriptComparison,
+        targets: dict[str, Target],
+        arguments: list[str],
+        step_limit: int,
+        out: ComparisonFolder | None,
+    ) -> None:
+        self._stored, self._targets, self._out = stored, targets, out
+        self._arguments, self._step_limit = arguments, step_limit
+        self._accepted = {side: accepted_for(target.file) for side, target in targets.items()}
+
+    @contextmanager
+    def _running(self, side: str, *, only_times: bool) -> Iterator[_Run]:
+        target, accepted = self._targets[side], self._accepted[side]
+        launch = Launch(step_limit=self._step_limit, target=target.name, accepted=accepted)
+        with scratch_folder() as scratch:
+            run = _Run(DiagnosisFolder(scratch), launch, scratch / "output.log")
+            command = [*target.arguments, *self._arguments]
+            with run.folder.claimed(), run.log.open("wb") as log:
+                if run_script(command, run.folder, launch, log=log, only_times=only_times):
+                    raise KeyboardInterrupt  # the script may have caught it, and ended well
+            yield run
+        if self._out:
+            self._out.write(self._stored)
+
+    def _diagnose(self, side: str) -> None:
+        script = self._stored.scripts[side]
+        _say(f"Diagnosing {script.name}")
+        with self._running(side, only_times=False) as run:
+            diagnosis = conclude(run.folder, run.launch, os.getcwd())
+            has_ended_well = diagnosis.script in ("finished", "stopped")
+            every = (*diagnosis.findings, *diagnosis.silenced)
+            could_tell = has_ended_well and diagnosis.is_whole
+            script.looks.append(Look(findings=list(map(_found, every)), could_tell=could_tell))
+            if not has_ended_well:
+                has_run_out = bool(diagnosis.memory and diagnosis.memory.has_run_out)
+                script.failure = run.failure(has_run_out=has_run_out)
+            elif diagnosis.steps < LEAST_STEPS:
+                raise CouldNotTellError(
+                    f"could not tell. {script.name} took {diagnosis.steps} steps, and a comparison "
+                    f"needs {LEAST_STEPS}. {diagnosis.probe_error or ''}".strip()
+                )
+
+    def _time(self, side: str, repeat: int) -> None:
+        stored, script = self._stored, self._stored.scripts[side]
+        with self._running(side, only_times=True) as run:
+            launch, recordings = run.folder.load()
+            if ending_of(launch, recordings) not in ("finished", "stopped"):
+                script.failure = run.failure(has_run_out=False)
+                return
+            faults = [fault.message for one in recordings for fault in one.of(Fault)]
+            timed = timed_run(recordings, side, repeat)
+            if faults or timed is None or timed.trial.step_count < LEAST_STEPS // 2:
+                why = faults[0] if faults else "Does it resume from what an earlier run saved?"
+                raise CouldNotTellError(f"could not time the steps of {script.name}. {why}")
+            stored.trials.append(timed.trial)
+            stored.environment.live_memory_source = timed.live_source
+            if timed.finish:
+                stored.threads = timed.finish.threads
+                if timed.finish.gpu:
+                    stored.environment.gpu, stored.environment.device = timed.finish.gpu, "cuda"
+
+    def _can_go_on(self) -> bool:
+        return not self._stored.after.failure and ScriptChanges(self._stored).verdict != "error"
+
+    def run(self) -> None:
+        """The diagnoses come first, and so fill any cache that a script has."""
+        stored = self._stored
+        for side in SIDES:
+            self._diagnose(side)
+        found = ScriptChanges(stored).findings
+        # One near its bound comes and goes, and that must not pass for a change.
+        if (found.gone or found.new) and not (stored.before.failure or stored.after.failure):
+            for side in SIDES:
+                self._diagnose(side)
+        repeat, started_s = 0, time.monotonic()
+        while self._can_go_on() and repeat < ScriptChanges(stored).rounds_due:
+            pace = f", about {(time.monotonic() - started_s) / repeat:.0f} s each" if repeat else ""
+            _say(f"Timing, round {repeat + 1} of {LOOKS[0]} to {LOOKS[-1]}{pace}")
+            # Each goes first once in two rounds, in a seeded order.
+            is_swapped = (random.Random(repeat // 2).random() < 0.5) != repeat % 2
+            for side in SIDES[::-1] if is_swapped else SIDES:
+                if not stored.scripts[side].failure:
+                    self._time(side, repeat)
+            repeat += 1

@@ -1,0 +1,115 @@
+"""The plots, tables, pages and citations of two compared scripts."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from matplotlib.lines import Line2D
+
+from pitfalls.analysis.script_changes import ScriptChanges
+from pitfalls.analysis.verdicts import CellAnalysis, RunAnalysis
+from pitfalls.errors import UsageError, describe_unknown
+from pitfalls.report import cell_plots, tables, views
+from pitfalls.report import script_wording as words
+from pitfalls.report.build import DEFAULT_FORMATS
+from pitfalls.report.cite import snippet
+from pitfalls.report.diagnosis_overview import printable
+from pitfalls.report.drawing import write_figures
+from pitfalls.report.figures import FigurePlan
+from pitfalls.report.markup import templates
+from pitfalls.report.style import Sheet
+from pitfalls.report.wording import sentence_case
+from pitfalls.store.files import write_atomically
+
+_COLUMNS = {"step_time": "time_s", "peak": "peak_bytes", "growth": "memory_bytes", "loss": "loss"}
+
+
+def _as_analysis(changes: ScriptChanges) -> CellAnalysis:
+    return CellAnalysis(changes.data, {}, cast(Any, changes.verdict), "")
+
+
+def _plans(changes: ScriptChanges) -> list[FigurePlan]:
+    """What has changed comes first."""
+    analysis, data = _as_analysis(changes), changes.data
+
+    def sheet(_: object, title: str, method: str, height_in: float, key: Sequence[Line2D]) -> Sheet:
+        return Sheet(title, method, words.provenance(changes), height_in, key)
+
+    titles = [
+        f"{sentence_case(words.before_to_after(x))}: {words.outcome_label(x)}"
+        for x in changes.changes
+    ]
+    has_changed = [x.outcome in ("better", "worse") for x in changes.changes]
+    parts = zip(
+        _COLUMNS.items(), [*titles, words.losses_text(changes)], [*has_changed, False], strict=True
+    )
+    plans = [
+        FigurePlan(
+            name,
+            None,
+            title,
+            partial(cell_plots.over_steps, analysis, title, column, sheet_of=sheet),
+            supporting=not is_news,
+        )
+        for (name, column), title, is_news in parts
+        if any(not np.isnan(data.series(trial, column)).all() for trial in data.all_trials)
+    ]
+    return sorted(plans, key=lambda plan: plan.supporting)
+
+
+def _change_rows(changes: ScriptChanges) -> list[tables.Row]:
+    names = ("mean_step_time_s", "peak_memory_bytes", "memory_growth_bytes_per_step")
+    rows = []
+    for name, one in zip(names, changes.changes, strict=True):
+        row: tables.Row = {"measure": name, "outcome": one.outcome}
+        for column, x in {"before": one.before, "after": one.after, "change": one.change}.items():
+            row |= {
+                column: x and x.value,
+                f"{column}_low": x and x.low,
+                f"{column}_high": x and x.high,
+            }
+        rows.append(row)
+    return rows
+
+
+def write_report(
+    changes: ScriptChanges, out: Path, formats: Sequence[str] = DEFAULT_FORMATS
+) -> None:
+    stored = changes.stored
+    csv_files = tables.csv_files([RunAnalysis("", cast(Any, None), [_as_analysis(changes)], [])])
+    del csv_files["claims.csv"]
+    for name, text in (csv_files | {"changes.csv": tables.as_csv(_change_rows(changes))}).items():
+        write_atomically(out / name, text)
+    for name in _COLUMNS:  # an earlier comparison's
+        for suffix in ("svg", "png", "pdf"):
+            (out / "plots" / f"{name}.{suffix}").unlink(missing_ok=True)
+    values = {
+        "title": printable(f"{stored.before.name} against {stored.after.name}"),
+        "changes": changes,
+        "words": words,
+        "pictures": write_figures(_plans(changes), out, "plots", formats),
+        "environment": f"{stored.created[:10]}: {views.describe_environment(stored.environment)}",
+    }
+    for suffix in ("md", "html"):
+        page = templates().get_template(f"scripts.{suffix}").render(values)
+        write_atomically(out / f"report.{suffix}", page)
+    print(f"\nReport: {out / 'report.html'} and report.md")
+
+
+def citation(changes: ScriptChanges, folder: Path, name: str, text_format: str) -> str:
+    plans = {plan.name: plan for plan in _plans(changes)}
+    if (plan := plans.get(name.lower())) is None:
+        raise UsageError(f"{folder}: {describe_unknown('plot', name, plans)}")
+    image, stored = folder / "plots" / f"{plan.name}.png", changes.stored
+    if not image.is_file():
+        write_figures([plan], folder, "plots", DEFAULT_FORMATS)
+    release = stored.environment.versions.get("torch-pitfalls")
+    finding = plan.alt_text.replace(" → ", " to ")
+    caption = (
+        f"{finding}. Measured with torch-pitfalls {release} on "
+        f"{words.provenance(changes).replace(' · ', ', ')}. To reproduce:"
+    )
+    alt_text = printable(f"Plot of {stored.before.name} against {stored.after.name}. {finding}.")
+    return snippet(image, alt_text, caption, stored.command, text_format)
