@@ -1,16 +1,26 @@
 """The report and the site, as a reader gets them."""
 
+import json
 import math
 import shutil
+from dataclasses import replace
 
 import pytest
 from helpers import FORMAT_1_RUN, ROOT, SPEC, made_up_cell, store
 from playwright.sync_api import sync_playwright
+from scripts_compared import comparison
 
+from pitfalls.analysis.script_changes import ScriptChanges
 from pitfalls.catalogue.symptoms import SYMPTOMS
 from pitfalls.cli import main
+from pitfalls.diagnose.findings import Finding
+from pitfalls.diagnose.rules.judge import judge
 from pitfalls.reference.site import build_site
 from pitfalls.report.build import load_runs, render_page
+from pitfalls.report.diagnosis_page import as_html
+from pitfalls.report.script_report import write_report
+from pitfalls.store.diagnosis_folder import DiagnosisFolder, Excerpt
+from pitfalls.store.place import Place
 
 HOSTILE = '"><script>alert(1)</script> $x_ 50% | [a](b)'
 PHONE_PX, DESKTOP_PX = 360, 1280
@@ -95,22 +105,67 @@ def test_the_reader_can_sort_and_filter(width_px, browser, large_report):
     assert page.evaluate("document.documentElement.scrollWidth") <= width_px
 
 
-def test_a_report_is_one_file_in_which_text_stays_text(browser, tmp_path):
-    times_s = {"buggy": [3.0, 3.1], "fixed": [1.0, 1.1]}
-    hostile = store(tmp_path / "hostile", [made_up_cell(times_s, title=HOSTILE, symptom=HOSTILE)])
-    main(["report", str(FORMAT_1_RUN), str(hostile), "--out", str(tmp_path / "out")])
-    opened(browser, tmp_path / "out/report.html", PHONE_PX)
-    page, requests, errors = opened(browser, tmp_path / "out/report.html"), [], []
+def opened_alone(browser, path):
+    """At both widths, with no error and no request, and with all of its pictures."""
+    opened(browser, path, PHONE_PX)
+    page, requests, errors = opened(browser, path), [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", errors.append), page.on("pageerror", errors.append)
     page.reload()
     drawn = page.evaluate("[...document.images].map(i => i.naturalWidth > 0 && !!i.alt)")
-    assert drawn and all(drawn)
+    assert drawn and all(drawn) and errors == []
+    assert [x for x in requests if not x.startswith("data:") and x != path.as_uri()] == []
+    return page
+
+
+def test_a_report_is_one_file_in_which_text_stays_text(browser, tmp_path):
+    times_s = {"buggy": [3.0, 3.1], "fixed": [1.0, 1.1]}
+    hostile = store(tmp_path / "hostile", [made_up_cell(times_s, title=HOSTILE, symptom=HOSTILE)])
+    main(["report", str(FORMAT_1_RUN), str(hostile), "--out", str(tmp_path / "out")])
+    page = opened_alone(browser, tmp_path / "out/report.html")
+    errors = []
+    page.on("console", errors.append), page.on("pageerror", errors.append)
     assert page.locator("script").count() == 1 and HOSTILE in page.inner_text("#demo h2")
     page.click("figure a >> nth=0")
     assert page.evaluate("scrollY") > 0
     assert errors == []
-    assert [x for x in requests if not x.startswith("data:") and "report.html" not in x] == []
+
+
+def test_a_diagnosis_is_one_page_with_its_source_and_the_measured_fix(browser, tmp_path):
+    launch, recordings = DiagnosisFolder(ROOT / "tests/data/recording_2").load()
+    diagnosis = judge(launch, recordings)
+    code, lines = f"kept[`a`] = '{HOSTILE}'" + " and so on" * 30, ["above", "", "below"]
+    place = Place(f"/home/someone/{HOSTILE.replace('/', '')}.py", 7, code)
+    lines[1] = f"    {code}"
+    finding = Finding("retained_graph", "tree_lstm_graph", *[HOSTILE] * 3, place, place, HOSTILE)
+    diagnosis.findings, diagnosis.silenced = [finding], [replace(finding, silenced_by="comment")]
+    launch.target, launch.excerpts = (
+        HOSTILE,
+        {f"{place.file}:7": Excerpt(first_line=6, lines=lines)},
+    )
+    (tmp_path / "report.html").write_text(as_html(diagnosis, launch))
+    page = opened_alone(browser, tmp_path / "report.html")
+    assert page.locator("script, a, img").count() == 2 and HOSTILE in page.inner_text("h1")
+    assert page.locator("dd", has_text=HOSTILE).count() == 4 and "someone" not in page.content()
+    assert page.inner_text(".marked >> nth=0") == f"7    {code}"
+    assert page.locator(".marked").first.bounding_box()["y"] < 740
+    fix = json.loads((ROOT / "harness/report/measured_fixes.json").read_text())["tree_lstm_graph"]
+    assert f"{fix['buggy']} → {fix['fixed']}" in page.inner_text(".measured >> nth=0")
+    page.click("text=The case's diff")
+    assert page.locator(".added:visible").count() > 0
+    for heading in ("Silenced", "By phase", "By line", "What fills the peak"):
+        assert page.get_by_role("heading", name=heading, exact=True).is_visible()
+    phases = diagnosis.times.by_phase
+    row = page.locator(".row", has_text=max(phases, key=phases.get)).first
+    bar_px, track_px = (row.locator(x).bounding_box()["width"] for x in (".track span", ".track"))
+    assert bar_px / track_px == pytest.approx(max(phases.values()) / sum(phases.values()), abs=0.02)
+
+
+def test_compared_scripts_are_one_page_in_which_text_stays_text(browser, tmp_path):
+    write_report(ScriptChanges(comparison(3, {"step_s": 0.03}, HOSTILE)), tmp_path, ["svg"])
+    page = opened_alone(browser, tmp_path / "report.html")
+    assert page.locator("script, a").count() == 0 and HOSTILE in page.inner_text("h1")
+    assert page.locator(".badge").all_inner_texts() == ["Regression", "worse"]
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")  # MyST's, under Sphinx 9

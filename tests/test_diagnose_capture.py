@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from attachments import attachable
 from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
@@ -384,19 +385,6 @@ def test_no_class_of_the_scripts_is_kept_alive_by_its_description():
     del local
     gc.collect()
     assert reference() is None and kind_of(torch.nn.ReLU()) is library_kind
-
-
-def attachable():
-    optim = sys.modules["torch.optim.optimizer"]
-    owners = (
-        *(sys, gc, torch, torch.Tensor, torch.nn.Module, torch.autograd, torch.optim.Optimizer),
-        *(torch.autograd.profiler, torch.autograd.profiler_legacy, torch.autograd.detect_anomaly),
-        *(torch.autograd.set_detect_anomaly, torch.utils.hooks.RemovableHandle),
-        torch.utils.data.dataloader._DatasetKind,
-    )
-    functions = [{name: x for name, x in vars(owner).items() if callable(x)} for owner in owners]
-    tools = sys.gettrace(), sys.getprofile(), torch.autograd._profiler_enabled(), gc.isenabled()
-    return functions, tools, dict(optim._global_optimizer_post_hooks)
 
 
 def watched_steps(folder, steps):

@@ -1,16 +1,17 @@
 """What changed between two scripts, and whether more rounds must run to tell."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from pitfalls.analysis import stats
 from pitfalls.analysis.claims import relative_gap
-from pitfalls.analysis.compare import LEAST_CHANGE, LEAST_SHARE
+from pitfalls.analysis.compare import CONFIDENCE, LEAST_CHANGE, LEAST_SHARE
 from pitfalls.analysis.samples import CellData
 from pitfalls.catalogue.metrics import MEMORY_GROWTH, PEAK_MEMORY, Metric
 from pitfalls.catalogue.spec import USUAL_MOST_ROUNDS, CaseSpec, Headline
@@ -20,13 +21,27 @@ from pitfalls.store.script_comparison import SIDES, Found, ScriptComparison
 # A median would miss a cost that comes in every tenth step.
 MEAN_STEP_TIME = Metric("mean", "time_s")
 METRICS = (MEAN_STEP_TIME, PEAK_MEMORY, MEMORY_GROWTH)
-LOOKS = tuple(n for n in stats.ERROR_BY_LOOK if 3 <= n <= USUAL_MOST_ROUNDS)
+LOOKS = (3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 48)
+"""The rounds after which it judges. Stored comparisons are judged by these too."""
 LOSS_TOLERANCE = 1e-5
+_YARDSTICK = Metric("mean", "yardstick_s")
+# Higher than that of the shown interval, since each look is another chance of a false alarm.
+_PROOF_CONFIDENCE = 0.999
+# A process is fast or slow, large or small, by the luck of its heap. A few can all be lucky.
+_ROUNDS_PAST_LUCK = 6
 _LEAST_WARM_UP_STEPS = 3
 _WARM_UP_SHARE = 0.1
 
 Outcome = Literal["better", "worse", "same", "unclear"]
 Verdict = Literal["regression", "improvement", "no_change", "inconclusive", "error"]
+Samples = list[list[float]]
+"""A value for each process, before and after."""
+
+
+class Judged(NamedTuple):
+    change: stats.Estimate
+    outcome: Outcome
+    looks_large: bool
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,8 @@ class Change:
     change: stats.Estimate | None = None
     """After over before for a time, and after minus before for memory."""
     outcome: Outcome | None = None
+    looks_large: bool = False
+    """The estimate lies beyond the margin, whatever its interval."""
 
 
 @dataclass(frozen=True)
@@ -83,29 +100,53 @@ def _as_cell(stored: ScriptComparison) -> CellData:
     return _ScriptData(Cell.model_construct(**fields), result)
 
 
-def _outcome(change: stats.Estimate, margin: float, *, is_last_look: bool) -> Outcome:
-    """A change near the margin never leaves its interval, so in the end significance must do."""
-    is_small = change.within(-margin, margin)
-    is_significant = change.within(0, 0) is False
-    if is_small is False or (is_last_look and is_significant and abs(change.value) > margin):
-        return "worse" if change.value > 0 else "better"
-    return "same" if is_small else "unclear"
+def _outcome(
+    interval: Callable[[float], stats.Estimate], margin: float, large: float, rounds: int
+) -> Outcome:
+    """`interval` gives the change at a confidence. `large` is a doubling or a halving."""
+    proof = interval(_PROOF_CONFIDENCE)
+    least = margin if rounds >= _ROUNDS_PAST_LUCK else max(margin, large)
+    if rounds >= USUAL_MOST_ROUNDS:  # no interval would ever leave a margin that the truth is near
+        least = 0
+    if proof.within(-least, least) is False and abs(proof.value) > margin:
+        return "worse" if proof.value > 0 else "better"
+    return "same" if interval(CONFIDENCE).within(-margin, margin) else "unclear"
 
 
-def change_in(
-    metric: Metric, before: list[float], after: list[float]
-) -> tuple[stats.Estimate, Outcome]:
-    """From the differences within each round, which the machine's drift leaves alone."""
-    rounds = len(before)
-    level, is_last = stats.level_of_look(rounds), rounds >= LOOKS[-1]
-    if metric.is_time:
-        logs = stats.mean(list(np.log(after) - np.log(before)), level=level)
-        assert logs.low is not None and logs.high is not None
-        ratio = stats.Estimate(*map(math.exp, (logs.value, logs.low, logs.high)))
-        return ratio, _outcome(logs, math.log1p(LEAST_SHARE), is_last_look=is_last)
-    change = stats.mean(list(np.subtract(after, before)), level=level)
-    margin = max(LEAST_CHANGE[metric], LEAST_SHARE * min(abs(fmean(before)), abs(fmean(after))))
-    return change, _outcome(change, margin, is_last_look=is_last)
+def change_in_time(times_s: Samples, yardsticks_s: Samples) -> tuple[Samples, Judged]:
+    """With the times as they would be at the machine's mean speed."""
+    before, after = logs = [list(np.log(x)) for x in times_s]
+    speeds = [list(np.log(x)) for x in yardsticks_s]
+    # A script's own threads or workers can slow the yardstick, and that is no excuse.
+    is_fair = list(map(len, speeds)) == list(map(len, logs)) and (
+        stats.difference(*speeds).within(0, 0) is None
+    )
+
+    def interval(confidence: float) -> stats.Estimate:
+        if is_fair:
+            return stats.adjusted_difference(after, before, speeds[1], speeds[0], confidence)[0]
+        return stats.difference(after, before, level=stats.Level(confidence))
+
+    if is_fair:
+        _, slope = stats.adjusted_difference(after, before, speeds[1], speeds[0], CONFIDENCE)
+        shifts = slope * (np.array(speeds) - np.mean(speeds))
+        times_s = np.exp(np.array(logs) - shifts).tolist()
+    margin, shown = math.log1p(LEAST_SHARE), interval(CONFIDENCE)
+    outcome = _outcome(interval, margin, math.log(2), len(before))
+    return times_s, Judged(stats.exponentiated(shown), outcome, abs(shown.value) > margin)
+
+
+def change_in_memory(metric: Metric, samples: Samples) -> Judged:
+    before, after = samples
+
+    def interval(confidence: float) -> stats.Estimate:
+        return stats.difference(after, before, level=stats.Level(confidence))
+
+    smaller, shown = min(abs(fmean(before)), abs(fmean(after))), interval(CONFIDENCE)
+    margin = max(LEAST_CHANGE[metric], LEAST_SHARE * smaller)
+    return Judged(
+        shown, _outcome(interval, margin, smaller, len(before)), abs(shown.value) > margin
+    )
 
 
 def unmatched(own: list[Found], others: list[Found]) -> list[Found]:
@@ -139,20 +180,28 @@ class ScriptChanges:
     @cached_property
     def changes(self) -> list[Change]:
         look = max((n for n in LOOKS if n <= self.rounds), default=0)
-        changes = []
-        for metric in METRICS:
-            before, after = (self.data.sample(x, metric, rounds=look or None) for x in SIDES)
-            means = [self.data.mean(x, metric) if x else None for x in (before, after)]
-            change, outcome = None, None
-            if look and len(before) == len(after) == look:
-                change, outcome = change_in(metric, before, after)
-            changes.append(Change(metric, means[0], means[1], change, outcome))
-        return changes
+        return [self._change(metric, look) for metric in METRICS]
+
+    def _change(self, metric: Metric, look: int) -> Change:
+        def samples_of(wanted: Metric) -> Samples:
+            return [self.data.sample(side, wanted, rounds=look or None) for side in SIDES]
+
+        samples, judged = samples_of(metric), None
+        if look and all(len(x) == look for x in samples):
+            if metric.is_time:
+                samples, judged = change_in_time(samples, samples_of(_YARDSTICK))
+            else:
+                judged = change_in_memory(metric, samples)
+        before, after = (self.data.mean(x, metric) if x else None for x in samples)
+        return Change(metric, before, after, *(judged or ()))
 
     @property
     def rounds_due(self) -> int:
         """How many there must be in all before the next look."""
-        is_open = self.rounds < LOOKS[0] or any(x.outcome == "unclear" for x in self.changes)
+        unclear = [x for x in self.changes if x.outcome == "unclear"]
+        if self.rounds >= USUAL_MOST_ROUNDS:
+            unclear = [x for x in unclear if x.looks_large]
+        is_open = self.rounds < LOOKS[0] or bool(unclear)
         return next((n for n in LOOKS if n >= self.rounds + is_open), self.rounds)
 
     @property

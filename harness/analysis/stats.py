@@ -111,6 +111,34 @@ def difference(
     return _combination([(1, first), (-1, second)], exact, level)
 
 
+def adjusted_difference(
+    first: Sequence[float],
+    second: Sequence[float],
+    first_covariate: Sequence[float],
+    second_covariate: Sequence[float],
+    confidence: float,
+) -> tuple[Estimate, float]:
+    """The difference at equal covariates, and the slope on them: an analysis of covariance."""
+    values, covariates = (
+        np.concatenate([np.subtract(sample, np.mean(sample)) for sample in pair])
+        for pair in ((first, second), (first_covariate, second_covariate))
+    )
+    spread, freedom = float(covariates @ covariates), len(values) - 3
+    slope = float(values @ covariates) / spread
+    gap = float(np.mean(first_covariate) - np.mean(second_covariate))
+    value = float(np.mean(first) - np.mean(second)) - slope * gap
+    variance = float(np.sum((values - slope * covariates) ** 2)) / freedom
+    error = math.sqrt(variance * (1 / len(first) + 1 / len(second) + gap**2 / spread))
+    margin = _quantile(freedom, confidence) * error
+    return Estimate(value, value - margin, value + margin), slope
+
+
+def exponentiated(found: Estimate) -> Estimate:
+    if found.low is None or found.high is None:
+        return Estimate(_exp(found.value))
+    return Estimate(_exp(found.value), _exp(found.low), _exp(found.high))
+
+
 def pooled_ratio(
     numerators: Sequence[float],
     denominators: Sequence[float],
@@ -141,12 +169,10 @@ def ratio(
     if not signed and min(*numerators, *denominators) > 0:
         logs = [[math.log(value) for value in sample] for sample in (numerators, denominators)]
         found = difference(logs[0], logs[1], exact=exact, level=level)
-        if found.low is None or found.high is None:
-            return Estimate(_exp(found.value))
-        if len(set(numerators)) == len(set(denominators)) == 1:
+        if found.low is not None and len(set(numerators)) == len(set(denominators)) == 1:
             value = numerators[0] / denominators[0]  # by logarithms, 8 over 1 falls short of 8
             return Estimate(value, value, value)
-        return Estimate(_exp(found.value), _exp(found.low), _exp(found.high))
+        return exponentiated(found)
     # A healthy variant's growth scatters around zero and has no logarithm.
     base = mean(denominators, exact=exact, level=level)
     if base.value == 0 or (base.low is not None and base.within(0, 0) is not False):

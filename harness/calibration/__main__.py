@@ -9,7 +9,7 @@ from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 
-from pitfalls.calibration import accuracy, adaptive, cost, error_rates, slowdown, stability
+from pitfalls.calibration import accuracy, adaptive, cost, error_rates, scripts, slowdown, stability
 from pitfalls.errors import PitfallsError, UsageError, describe_unknown
 from pitfalls.run.pool import Workers
 from pitfalls.run.server import busy_cpu_s
@@ -22,6 +22,7 @@ PARTS = {
         *(adaptive.catalogue, adaptive.side_by_side, adaptive.more_seeds),
         *(error_rates.false_alarms, error_rates.on_the_bound),
         *(cost.overhead, cost.planning, cost.scaling, slowdown.diagnose, stability.verdicts),
+        scripts.compare,
     )
 }
 

@@ -41,6 +41,8 @@ def _excerpt(place: Place, lines: list[str], kinds: dict[int, list[str]]) -> Exc
     if "".join(lines[place.line - 1 : place.line]).strip() != place.code:  # edited meanwhile
         first, shown = place.line, [place.code]
         kinds = {first: commented_kinds(place.file, shown)[0].get(1, [])}
+    while shown and not shown[-1].strip():
+        shown.pop()
     ignore = kinds.get(place.line, [])
     return Excerpt(first_line=first, lines=list(map(as_unicode, shown)), ignore=ignore)
 

@@ -22,7 +22,7 @@ from pitfalls.errors import UsageError
 
 @magics_class
 class WatchMagics(Magics):
-    @cell_magic  # type: ignore[untyped-decorator]
+    @cell_magic
     @no_var_expand
     @output_can_be_silenced
     def pitfalls(self, line: str, cell: str) -> Any:

@@ -43,7 +43,8 @@ class _Shell(InteractiveShell):
     def run_named_cell(self, name: str, source: str) -> BaseException | None:
         self._cell = name, source
         result = self.run_cell(source, store_history=True)
-        return result.error_before_exec or result.error_in_exec
+        error: BaseException | None = result.error_before_exec or result.error_in_exec
+        return error
 
     def run_cell(self, raw_cell: str, *args: Any, **kwargs: Any) -> Any:
         """A magic such as %%capture calls it again, with the body of its cell."""
@@ -52,7 +53,7 @@ class _Shell(InteractiveShell):
         if body and not rest:
             raw_cell = _with_its_own_lines("\n" * head.count("\n") + raw_cell)
             _Compiler.names[raw_cell] = name
-        return super().run_cell(raw_cell, *args, **kwargs)
+        return super().run_cell(raw_cell, *args, **kwargs)  # type: ignore[no-untyped-call]
 
     def enable_gui(self, gui: str | None = None) -> None:
         """For %matplotlib. Nothing is shown."""

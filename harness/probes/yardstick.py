@@ -14,3 +14,12 @@ def yardstick_s() -> float:
             names[number % 256] = str(number)
         times_s.append(time.perf_counter() - started_s)
     return statistics.median(times_s)
+
+
+def brief_yardstick_s() -> float:
+    """A tenth of a ms, between two steps. The first pass only refills the processor's caches."""
+    for _ in range(2):
+        started_s, total = time.thread_time(), 0
+        for number in range(2000):
+            total += number * number
+    return time.thread_time() - started_s

@@ -52,7 +52,7 @@ def _planned(options: argparse.Namespace, targets: dict[str, Target]) -> ScriptC
     words = ["pitfalls", "compare", *paths]
     words += ["--steps", str(options.steps)] if options.steps else []
     words += ["--", *map(scrub, options.script_arguments)] if options.script_arguments else []
-    old_lines, new_lines = (x.source.split("\n") for x in targets.values())
+    old_lines, new_lines = (x.source.rstrip("\n").split("\n") for x in targets.values())
     return ScriptComparison(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         command=shlex.join(words),
@@ -66,7 +66,8 @@ def _planned(options: argparse.Namespace, targets: dict[str, Target]) -> ScriptC
 def _report(changes: ScriptChanges, out: Path | None, formats: Sequence[str] = ()) -> None:
     print(as_markdown(changes), flush=True)
     if out:
-        from pitfalls.report.script_report import DEFAULT_FORMATS, write_report
+        from pitfalls.report.build import DEFAULT_FORMATS
+        from pitfalls.report.script_report import write_report
 
         write_report(changes, out, formats or DEFAULT_FORMATS)
 

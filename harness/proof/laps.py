@@ -45,9 +45,9 @@ def _columns(recording: Recording, steps: list[Lap]) -> dict[str, list[Any]]:
         if id(lap) in wanted:
             # A loop's first step cannot be told from its set-up.
             time_s = lap.clock_s - last.clock_s if last and lap.loop in seen_loops else None
-            rows.append(
-                {"wall_s": time_s and round(time_s, 9), **lap.memory, **peaks, "loss": loss}
-            )
+            times = {"wall_s": time_s, "yardstick_s": lap.yardstick_s}
+            rounded = {name: x and round(x, 9) for name, x in times.items()}
+            rows.append({**rounded, **lap.memory, **peaks, "loss": loss})
             seen_loops.add(lap.loop)
             last, loss = lap, None
             peaks.clear()
@@ -57,7 +57,7 @@ def _columns(recording: Recording, steps: list[Lap]) -> dict[str, list[Any]]:
 
 def _peak_bytes(recordings: list[Recording]) -> int | None:
     """Of the process with the highest, and the device's where there is one."""
-    readings = [x.memory for one in recordings for x in (*one.of(Lap), *one.of(Finish))]
+    readings = [x.memory for one in recordings for x in one.records if isinstance(x, Lap | Finish)]
     for name in _PEAK_COLUMNS:
         if peaks := [peak for x in readings if (peak := x.get(name)) is not None]:
             return max(peaks)
@@ -85,7 +85,7 @@ def timed_run(recordings: list[Recording], variant: str, repeat: int) -> TimedRu
         status="ok",
         setup_s=round(laps[0].clock_s, 6),
         loop_s=round(laps[-1].clock_s - laps[0].clock_s, 6),
-        case_s=finish and round(finish.clock_s, 6),
+        case_s=round(finish.clock_s, 6) if finish else None,
         peak_bytes=_peak_bytes(stepping),
         steps=_columns(main, laps),
     )

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pitfalls.analysis.script_changes import LOOKS, ScriptChanges
+from pitfalls.analysis.script_changes import ScriptChanges
 from pitfalls.diagnose.accepted import accepted_for
 from pitfalls.diagnose.conclusion import conclude
 from pitfalls.diagnose.findings import LEAST_STEPS, Finding
@@ -151,9 +151,9 @@ class Rounds:
             for side in SIDES:
                 self._diagnose(side)
         repeat, started_s = 0, time.monotonic()
-        while self._can_go_on() and repeat < ScriptChanges(stored).rounds_due:
+        while self._can_go_on() and repeat < (due := ScriptChanges(stored).rounds_due):
             pace = f", about {(time.monotonic() - started_s) / repeat:.0f} s each" if repeat else ""
-            _say(f"Timing, round {repeat + 1} of {LOOKS[0]} to {LOOKS[-1]}{pace}")
+            _say(f"Timing, round {repeat + 1} of at least {due}{pace}")
             # Each goes first once in two rounds, in a seeded order.
             is_swapped = (random.Random(repeat // 2).random() < 0.5) != repeat % 2
             for side in SIDES[::-1] if is_swapped else SIDES:

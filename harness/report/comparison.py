@@ -1,5 +1,6 @@
 """`pitfalls compare`: a comparison as Markdown, which also reads well in a terminal."""
 
+import re
 from collections import Counter
 
 from pitfalls.analysis.compare import CONFIDENCE, LEAST_SHARE, Change, Comparison
@@ -13,7 +14,10 @@ _MOST_LISTED = 30
 def section(title: str, headings: list[str], rows: list[list[str]]) -> str:
     if not rows:
         return f"## {title}\n\nNone."
-    cells = [[markdown_text(text) for text in row] for row in (headings, *rows)]
+    # A sign begins a list only at the start of a line, and a terminal would show its backslash.
+    cells = [
+        [re.sub(r"^\\([+-])", r"\1", markdown_text(x)) for x in row] for row in (headings, *rows)
+    ]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     lines = (" | ".join(map(str.ljust, row, widths)) for row in cells)

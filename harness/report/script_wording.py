@@ -4,7 +4,7 @@ import math
 from statistics import fmean
 
 from pitfalls.analysis.claims import format_estimate
-from pitfalls.analysis.compare import LEAST_SHARE
+from pitfalls.analysis.compare import CONFIDENCE, LEAST_SHARE
 from pitfalls.analysis.script_changes import LOOKS, Change, ScriptChanges
 from pitfalls.report.comparison import section
 from pitfalls.report.diagnosis_overview import printable
@@ -15,8 +15,8 @@ from pitfalls.store.script_comparison import SIDES
 from pitfalls.units import format_quantity
 
 METHOD = (
-    "Each figure is a mean across fresh processes, with its 95% interval. A change is taken from "
-    "the pairs that ran in turn, with an interval of 99% or more, "
+    "Each figure is a mean across fresh processes that ran in turn, with its 95% interval. Step "
+    f"times allow for the machine's changing speed. A change has its {CONFIDENCE:.0%} interval, "
     f"and counts from {LEAST_SHARE:.0%}."
 )
 _OUTCOMES = {"same": "no change", "unclear": "no change shown", None: "not compared"}
@@ -41,7 +41,8 @@ def outcome_label(change: Change) -> str:
 
 def before_to_after(change: Change) -> str:
     values = (
-        format_quantity(x and x.value, change.metric.unit) for x in (change.before, change.after)
+        format_quantity(x.value if x else None, change.metric.unit)
+        for x in (change.before, change.after)
     )
     return f"{change.metric.label} {' → '.join(values)}"
 

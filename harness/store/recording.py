@@ -230,6 +230,7 @@ class Lap:
     memory: dict[str, int | None] = field(default_factory=dict)
     """By the columns of a run. Empty where it was not read."""
     loss: float | None = None
+    yardstick_s: float | None = None
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,14 @@ from pitfalls.diagnose.capture.steps import Loop
 from pitfalls.diagnose.capture.watch import Watch
 from pitfalls.probes.device import ValueStore
 from pitfalls.probes.memory import HostMemory, accelerator_live_bytes
+from pitfalls.probes.yardstick import brief_yardstick_s
 from pitfalls.store.recording import Finish, Lap, LoopFound
 
 _MOST_DEVICE_LOSSES = 10_000
 _ALWAYS_READ_STEPS = 32
 # A loader's workers and a GPU get ahead while we read, so readings must stay rare.
 _READING_SHARE = 0.03
+_YARDSTICK_EVERY_S = 5e-3
 
 
 def _finite(value: float | None) -> float | None:
@@ -75,7 +77,7 @@ class Stopwatch(Watch):
         (self._losses,) = (x for x in self.instruments if isinstance(x, Losses))
         self._memory = HostMemory()
         self._zero_s = self._stopped_at_s = perf_counter()
-        self._first_lap_s = self._reading_s = 0.0
+        self._first_lap_s = self._reading_s = self._paced_at_s = 0.0
         self._laps = 0
 
     before_forward = _off_the_clock(Watch.before_forward)
@@ -102,6 +104,13 @@ class Stopwatch(Watch):
             values["device_peak_bytes"] = sum(peaks)
         return values
 
+    def _pace_s(self, clock_s: float) -> float | None:
+        """A shared machine's speed changes from second to second."""
+        if clock_s - self._paced_at_s < _YARDSTICK_EVERY_S:
+            return None
+        self._paced_at_s = clock_s
+        return brief_yardstick_s() or None
+
     def _on_step(self, loop: Loop | None, frame: FrameType, limit: int | None) -> None:
         kit = self.kit
         if loop is not None and not self.is_at_limit:
@@ -119,7 +128,7 @@ class Stopwatch(Watch):
                 memory = self._read_memory()
                 self._reading_s += (perf_counter() - started_s) * (loop.steps > _ALWAYS_READ_STEPS)
             loss = self._losses.take(self._laps) if loop.kind == "training" else None
-            kit.record(Lap(loop.number, loop.steps, clock_s, memory, loss))
+            kit.record(Lap(loop.number, loop.steps, clock_s, memory, loss, self._pace_s(clock_s)))
             self._laps += 1
             with tolerating(OSError):
                 kit.flush()  # now, since the session would do it on the clock
