@@ -3,7 +3,6 @@
 import platform
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
 from pitfalls.diagnose.accepted import commented_kinds
@@ -12,7 +11,7 @@ from pitfalls.diagnose.findings import Diagnosis
 from pitfalls.diagnose.notebook import code_cells
 from pitfalls.diagnose.rules.judge import judge
 from pitfalls.errors import PitfallsError, UsageError
-from pitfalls.probes.machine import cpu_name
+from pitfalls.probes.machine import cpu_name, installed_version
 from pitfalls.store.diagnosis_folder import DiagnosisFolder, Excerpt, Launch
 from pitfalls.store.place import Place, file_and_cell
 from pitfalls.store.privacy import as_unicode
@@ -22,7 +21,8 @@ _CONTEXT_LINES = 3
 
 @cache
 def _machine() -> str:
-    return f"{cpu_name()} · Python {platform.python_version()} · torch {version('torch')}"
+    torch_version = installed_version("torch") or "of unknown version"
+    return f"{cpu_name()} · Python {platform.python_version()} · torch {torch_version}"
 
 
 def _source_lines(name: str, start_folder: str) -> list[str]:

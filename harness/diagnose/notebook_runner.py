@@ -3,6 +3,7 @@
 With no kernel in between, its output, signals and exit status are those of any script.
 """
 
+import io
 import os
 import re
 import sys
@@ -71,6 +72,9 @@ def run_notebook(path: Path) -> int:
     os.chdir(path.parent)  # as Jupyter does, and so for the next two
     sys.path.insert(0, "")
     os.environ.setdefault("MPLBACKEND", "module://matplotlib_inline.backend_inline")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a cell can print what the terminal cannot show
+            stream.reconfigure(errors="backslashreplace")
     warnings.filterwarnings("ignore", "To exit: use")
     config = Config({"HistoryManager": {"enabled": False}})
     shell = _Shell.instance(config=config, compiler_class=_Compiler, colors="nocolor")

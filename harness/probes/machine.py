@@ -2,6 +2,7 @@
 
 import platform
 from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from pitfalls.probes.commands import output_of
@@ -16,6 +17,13 @@ def cpu_name() -> str:
         vague = not any(character.isdigit() for character in name)
         return f"{name} (family {fields['cpu family']})" if vague else name
     return output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
+
+
+def installed_version(package: str) -> str | None:
+    """None for one that is only on the path, as a checkout can be."""
+    with suppress(PackageNotFoundError):
+        return version(package)
+    return None
 
 
 def system_name() -> str:

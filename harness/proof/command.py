@@ -8,7 +8,6 @@ import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -18,7 +17,7 @@ from pitfalls.diagnose.command import SCRIPT_FAILED_EXIT_CODE
 from pitfalls.diagnose.findings import LEAST_STEPS
 from pitfalls.diagnose.target import Target, script_target
 from pitfalls.errors import UsageError
-from pitfalls.probes.machine import cpu_name, system_name
+from pitfalls.probes.machine import cpu_name, installed_version, system_name
 from pitfalls.proof.rounds import Rounds
 from pitfalls.report.script_wording import as_markdown
 from pitfalls.signals import INTERRUPTED_EXIT_CODE
@@ -29,7 +28,7 @@ from pitfalls.store.script_comparison import SIDES, ComparisonFolder, Script, Sc
 
 def _environment() -> Environment:
     """The first timed run adds its device."""
-    packages = {name: version(name) for name in ("torch", "torch-pitfalls")}
+    packages = {name: installed_version(name) for name in ("torch", "torch-pitfalls")}
     return Environment(
         device="cpu",
         cpu=cpu_name(),

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pitfalls.analysis.script_changes import ScriptChanges
+from pitfalls.analysis.script_changes import LOOKS, ScriptChanges
 from pitfalls.diagnose.accepted import accepted_for
 from pitfalls.diagnose.conclusion import conclude
 from pitfalls.diagnose.findings import LEAST_STEPS, Finding
@@ -20,6 +20,7 @@ from pitfalls.errors import PitfallsError
 from pitfalls.proof.laps import timed_run
 from pitfalls.report.diagnosis import where
 from pitfalls.report.diagnosis_overview import printable
+from pitfalls.report.script_wording import progress
 from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch
 from pitfalls.store.privacy import as_unicode, scrub
 from pitfalls.store.recording import Fault
@@ -143,17 +144,22 @@ class Rounds:
     def run(self) -> None:
         """The diagnoses come first, and so fill any cache that a script has."""
         stored = self._stored
-        for side in SIDES:
-            self._diagnose(side)
+        if not self._step_limit:
+            _say("Each script runs to its end, several times. --steps N stops it sooner.")
+        self._diagnose("before")
+        if self._can_go_on():
+            self._diagnose("after")
         found = ScriptChanges(stored).findings
         # One near its bound comes and goes, and that must not pass for a change.
         if (found.gone or found.new) and not (stored.before.failure or stored.after.failure):
             for side in SIDES:
                 self._diagnose(side)
         repeat, started_s = 0, time.monotonic()
-        while self._can_go_on() and repeat < (due := ScriptChanges(stored).rounds_due):
+        while self._can_go_on() and repeat < (changes := ScriptChanges(stored)).rounds_due:
+            if repeat in LOOKS:
+                _say(f"{progress(changes)} Ctrl-C reports that.")
             pace = f", about {(time.monotonic() - started_s) / repeat:.0f} s each" if repeat else ""
-            _say(f"Timing, round {repeat + 1} of at least {due}{pace}")
+            _say(f"Timing, round {repeat + 1} of at least {changes.rounds_due}{pace}")
             # Each goes first once in two rounds, in a seeded order.
             is_swapped = (random.Random(repeat // 2).random() < 0.5) != repeat % 2
             for side in SIDES[::-1] if is_swapped else SIDES:

@@ -17,7 +17,8 @@ from pitfalls.units import format_quantity
 METHOD = (
     "Each figure is a mean across fresh processes that ran in turn, with its 95% interval. Step "
     f"times allow for the machine's changing speed. A change has its {CONFIDENCE:.0%} interval, "
-    f"and counts from {LEAST_SHARE:.0%}."
+    f"and counts from {LEAST_SHARE:.0%}. On a CPU, the peak is resident memory "
+    "above torch's import."
 )
 _OUTCOMES = {"same": "no change", "unclear": "no change shown", None: "not compared"}
 _VERDICTS = {"inconclusive": "No change shown", "error": "Not compared", "no_change": "No change"}
@@ -68,6 +69,16 @@ def headline(changes: ScriptChanges) -> str:
         labels = [x.metric.label for x in changes.changes if x.outcome != "same"]
         parts = [f"{' and '.join(labels)} varied too much to rule one out"]
     return printable("; ".join(parts))
+
+
+def progress(changes: ScriptChanges) -> str:
+    parts = (
+        f"{x.metric.label} "
+        + (f"is open at {_change_text(x)}" if x.outcome == "unclear" else f"is {x.outcome}")
+        for x in changes.changes
+        if x.outcome not in ("same", None)
+    )
+    return f"So far, {'; '.join(parts)}."
 
 
 def losses_text(changes: ScriptChanges) -> str:
