@@ -36,10 +36,10 @@ def test_the_founding_tag_selects_the_first_six():
     assert {case.name for case in with_any_tag(CASES.values(), ["Founding"])} == FOUNDING
 
 
-@pytest.mark.parametrize("scale", SCALES)
-def test_every_case_plans_at_every_scale_on_every_device(scale):
-    plan = make_plan(parse_overrides([f"scale={scale}", "device=cpu,lazy,cuda,mps"]))
-    assert {job.cell.case for job in plan.jobs} == set(CASES)
+def test_every_case_plans_at_every_scale_on_every_device():
+    plan = make_plan(parse_overrides([f"scale={','.join(SCALES)}", "device=cpu,lazy,cuda,mps"]))
+    planned = {(job.cell.case, job.cell.scale) for job in plan.jobs}
+    assert planned == {(case, scale) for case in CASES for scale in SCALES}
 
 
 @each_case

@@ -251,7 +251,8 @@ def test_a_kept_recording_is_judged_again_without_the_script_or_torch(tmp_path):
     (tmp_path / name).unlink()
     script(tmp_path, "raise SystemExit('torch was imported')", "torch.py")
     again = pitfalls("report", "kept", "--json", "again.json", cwd=tmp_path)
-    assert (again.returncode, again.stdout.strip()) == (0, done.stderr.strip())
+    assert again.returncode == 0
+    assert f"{again.stdout}\nPage: kept/report.html" == done.stderr.strip()
     for path in ("again.json", "kept/report.json"):
         assert json.loads((tmp_path / path).read_text()) == report
 

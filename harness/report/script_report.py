@@ -22,8 +22,7 @@ from pitfalls.report.markup import templates
 from pitfalls.report.style import Sheet
 from pitfalls.report.wording import sentence_case
 from pitfalls.store.files import write_atomically
-
-_COLUMNS = {"step_time": "time_s", "peak": "peak_bytes", "growth": "memory_bytes", "loss": "loss"}
+from pitfalls.store.script_comparison import PLOT_COLUMNS
 
 
 def _as_analysis(changes: ScriptChanges) -> CellAnalysis:
@@ -43,7 +42,10 @@ def _plans(changes: ScriptChanges) -> list[FigurePlan]:
     ]
     has_changed = [x.outcome in ("better", "worse") for x in changes.changes]
     parts = zip(
-        _COLUMNS.items(), [*titles, words.losses_text(changes)], [*has_changed, False], strict=True
+        PLOT_COLUMNS.items(),
+        [*titles, words.losses_text(changes)],
+        [*has_changed, False],
+        strict=True,
     )
     plans = [
         FigurePlan(
@@ -82,9 +84,6 @@ def write_report(
     del csv_files["claims.csv"]
     for name, text in (csv_files | {"changes.csv": tables.as_csv(_change_rows(changes))}).items():
         write_atomically(out / name, text)
-    for name in _COLUMNS:  # an earlier comparison's
-        for suffix in ("svg", "png", "pdf"):
-            (out / "plots" / f"{name}.{suffix}").unlink(missing_ok=True)
     values = {
         "title": printable(f"{stored.before.name} against {stored.after.name}"),
         "changes": changes,

@@ -14,6 +14,12 @@ from pitfalls.store.schema import Environment, Trial
 
 COMPARISON_VERSION = 1
 SIDES = ("before", "after")
+PLOT_COLUMNS = {
+    "step_time": "time_s",
+    "peak": "peak_bytes",
+    "growth": "memory_bytes",
+    "loss": "loss",
+}
 
 
 class Found(Strict):
@@ -74,12 +80,17 @@ class ComparisonFolder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Locks the folder, and clears an earlier comparison's report out of it."""
         for name in () if self.exists() else ("run.json", "changes.csv", *DERIVED_NAMES):
             if (self.path / name).exists():
                 raise UsageError(
                     f"--out: {self.path} holds {name} and no comparison. Choose another."
                 )
         with RunFolder(self.path).locked():
+            plots = (f"plots/{x}.{kind}" for x in PLOT_COLUMNS for kind in ("svg", "png", "pdf"))
+            for name in ("changes.csv", *DERIVED_NAMES, *plots):
+                if (self.path / name).is_file():
+                    (self.path / name).unlink()
             yield
 
     def write(self, comparison: ScriptComparison) -> None:
