@@ -7,7 +7,7 @@ quote = '$(subst ','\'',$(1))'
 given = $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
 overrides = $(foreach key,$(sort $(filter-out PYTHON VENV,$(given))),$(call quote,$(key)=$(value $(key))))
 
-.PHONY: help install bench test lint calibrate diagnoses reference docs site
+.PHONY: help install bench test test-all lint calibrate diagnoses reference docs site
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
@@ -19,6 +19,9 @@ bench: install ## Run every case, or some: make bench case=item_sync device=cpu,
 
 test: $(VENV)/.installed-dev ## Run the tests
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-all: $(VENV)/.installed-dev ## Also run the slow tests, and each case's remedies afresh
+	$(BIN)/pytest -q -n 2 --dist worksteal --thorough
 
 # mypy and import-linter cannot follow the editable install, so they check a tree of links with the installed layout.
 lint: $(VENV)/.installed-dev ## Run ruff and strict mypy, and check the layers and that the docs are current

@@ -15,6 +15,21 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also what CI has no time for")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
+        items[:] = [x for x in items if not x.get_closest_marker("slow")]
+
+
+@pytest.fixture
+def is_thorough(request):
+    return request.config.getoption("thorough")
+
+
 def pytest_collection_finish():
     """Or each full collection would walk all of torch, and Hydra and matplotlib cause many."""
     gc.freeze()

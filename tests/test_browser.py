@@ -169,6 +169,7 @@ def test_compared_scripts_are_one_page_in_which_text_stays_text(browser, tmp_pat
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")  # MyST's, under Sphinx 9
+@pytest.mark.slow
 def test_a_symptom_typed_into_the_site_leads_to_its_case(browser, tmp_path):
     assert build_site(ROOT, tmp_path) == 0
     cases_by_query = {

@@ -2,6 +2,7 @@
 
 Untimed claims are judged on a run made now. Timed ones are judged on a reference's stored steps,
 which must be of the present source, so that nothing here depends on this machine's speed.
+Without --thorough, so are the claims on remedies.
 """
 
 import math
@@ -96,8 +97,11 @@ def check_export(case, cells, folder):
 
 
 @each_case
-def test_case_runs_its_claims_hold_and_its_export_matches(case, workers, references, tmp_path):
-    fresh = run_untimed(workers, tmp_path, f"case={case.name}")
+def test_case_runs_its_claims_hold_and_its_export_matches(
+    case, workers, references, is_thorough, tmp_path
+):
+    variants = [] if is_thorough else ["variants=buggy,fixed"]
+    fresh = run_untimed(workers, tmp_path, f"case={case.name}", *variants)
     assert [one.reason for one in map(analyse_cell, fresh) if one.verdict == "error"] == []
     assert all(len(x.trials(name, "time_s")) >= 2 for x in fresh for name in x.cell.variants)
     assert unmet_claims(fresh) == []

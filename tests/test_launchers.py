@@ -36,7 +36,9 @@ def test_submitit_local_runs_each_cell_as_a_job(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"cases", "a b"}
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGTERM, marks=pytest.mark.slow), signal.SIGKILL]
+)
 def test_local_jobs_end_with_the_command(number, tmp_path):
     cases = write_case(tmp_path / "cases", variants={"buggy": HANGS, "fixed": HANGS})
     command = [*PITFALLS, "run", cases, LOCAL, "out=out"]
@@ -51,6 +53,7 @@ def test_local_jobs_end_with_the_command(number, tmp_path):
     assert len(family) >= 4
 
 
+@pytest.mark.slow
 def test_a_job_out_of_time_says_so_and_the_other_cells_run(tmp_path):
     # As submitit does shortly before the limit: the job is the fork server's parent.
     body = "if run.batch_size == 1:\n"

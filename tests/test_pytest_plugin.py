@@ -59,7 +59,7 @@ def test_the_marker_fails_a_test_on_a_finding_or_when_it_could_not_tell(tmp_path
     (tmp_path / "typo/test_typo.py").write_text(
         "import pytest\n@pytest.mark.no_pitfalls\ndef test_typo(): pass\ndef test_unmarked(): pass"
     )
-    command = [sys.executable, "-m", "pytest", "--strict-markers", "--junitxml=out.xml"]
+    command = [sys.executable, "-m", "pytest", "--strict-markers", "-Werror", "--junitxml=out.xml"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     outcomes = {
         test.get("name"): "".join(f"{x.tag}: {x.text}" for x in test if x.tag != "properties")

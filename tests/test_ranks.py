@@ -85,6 +85,7 @@ def test_a_rank_that_ends_early_leaves_its_peer_named(run, tmp_path):
     assert cell.data.trials("buggy")[0].cause.startswith("rank 1: still running")
 
 
+@pytest.mark.slow
 def test_ranks_work_where_forking_is_unsafe(tmp_path):
     overrides = [ranks_case(tmp_path), "repeats=1", "variants=fixed"]
     with Workers(forks=False) as workers:

@@ -76,6 +76,7 @@ def test_only_what_bears_on_a_measurement_outdates_it(
     assert shelf.is_current(copy, reference) == is_current
 
 
+@pytest.mark.slow
 def test_other_hardware_gets_its_own_reference_in_parts(checkout, workers, monkeypatch):
     facts = workers.describe("cpu") | {"cpu": "Intel(R) Xeon(R) 8481C"}
     monkeypatch.setattr(workers, "describe", lambda _: dict(facts))

@@ -349,13 +349,15 @@ def test_every_page_about_lazy_says_what_it_is(tmp_path, capsys):
         assert "not a GPU" in page and "optimizer sgd in place of adam" in page
 
 
-def test_no_labels_overlap_in_the_reference_runs():
-    """Each overview, and each case's plots from the first reference that has them."""
+def test_no_labels_overlap_in_the_reference_runs(is_thorough):
+    """Each overview, and a case's plots from the first reference that has them."""
     runs = load_runs(shelf.reference_folders(ROOT))
     plans = {
         (x.name, x.case or run.label): x for run in reversed(runs) for x in plan_figures(run.cells)
     }
-    assert [(name, found) for name, plan in plans.items() if (found := collisions(plan))] == []
+    wordiest = sorted(plans.values(), key=lambda plan: (bool(plan.case), -len(plan.alt_text)))
+    chosen = wordiest if is_thorough else wordiest[:24]
+    assert [(plan.name, found) for plan in chosen if (found := collisions(plan))] == []
 
 
 @pytest.mark.parametrize(
@@ -384,6 +386,7 @@ def test_a_variant_that_did_not_finish_is_no_large_effect():
     assert effect.reach == 0 and effect.bar_label.startswith("buggy: out of memory")
 
 
+@pytest.mark.slow
 def test_the_docs_check_sees_a_stale_page_and_a_broken_link(tmp_path):
     for name in ("docs", "results/reference", "results/oldest-torch"):
         shutil.copytree(ROOT / name, tmp_path / name)

@@ -110,6 +110,7 @@ def test_the_looks_share_the_stated_error():
     assert found.high == pytest.approx(5 + scipy.stats.t.ppf(0.995, 2) / np.sqrt(3))
 
 
+@pytest.mark.slow
 def test_on_the_bound_few_cells_get_a_verdict():
     found = verdicts_on_the_bound(NOISES["20% in one variant and 2% in the other"], 300)
     assert 0 < found["reproduced"] + found["not_reproduced"] <= 0.05 * 300

@@ -37,7 +37,9 @@ def trials_in(out):
     return json.loads(path.read_text())["trials"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
+)
 def test_a_stopped_sweep_leaves_no_process_and_resumes(number, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     command = [
@@ -233,7 +235,9 @@ def test_a_wheel_has_all_that_it_needs(tmp_path):
 
     assert not any((site / "pitfalls" / name).exists() for name in ("calibration", "reference"))
     script(work, "import torch\nfor _ in range(12): torch.ones(1, requires_grad=True).backward()")
-    installed("diagnose", "--json", "report.json", "train.py")
+    installed("diagnose", "--json", "report.json", "--out", "diagnosis", "train.py")
+    assert (site / "pitfalls/report/measured_fixes.json").is_file()
+    assert (site / "pitfalls/proof/rounds.py").is_file()
     assert json.loads((work / "report.json").read_text())["steps"] == 12
     printed_command = installed("new", "mine").splitlines()[-1].split()
     assert "def play_alone" in installed("export", "mine", "--case-dir", ".")

@@ -6,8 +6,11 @@ import shutil
 import signal
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from pitfalls.diagnose.accepted import accepted_for
 from pitfalls.diagnose.capture.places import Main, main_of
@@ -87,7 +90,9 @@ class Watched:
         try:
             block.close(error)
             launch.exit_code, launch.step_limit = _exit_code(error), block.step_limit
-            diagnosis = conclude(folder, launch, start_folder)
+            # The script may have turned either into errors.
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                diagnosis = conclude(folder, launch, start_folder)
         finally:
             shutil.rmtree(folder.path, ignore_errors=True)
         fields = json.loads(as_json(diagnosis), object_hook=Fields)
