@@ -152,7 +152,9 @@ def provenance(changes: ScriptChanges) -> str:
         hardware_label(stored.environment),
         f"torch {stored.environment.versions.get('torch')}",
         stored.threads and count_of(stored.threads, "thread"),
-        f"{count_of(changes.rounds, 'round')} of {count_of(changes.data.cell.steps, 'step')}",
+        f"{count_of(changes.rounds, 'round')} of {count_of(changes.data.cell.steps, 'step')}"
+        if stored.trials
+        else "nothing was timed",
     )
     return " · ".join(part for part in parts if part)
 
