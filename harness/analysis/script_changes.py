@@ -100,17 +100,18 @@ def _as_cell(stored: ScriptComparison) -> CellData:
     return _ScriptData(Cell.model_construct(**fields), result)
 
 
-def _outcome(
+def _judged(
     interval: Callable[[float], stats.Estimate], margin: float, large: float, rounds: int
-) -> Outcome:
+) -> Judged:
     """`interval` gives the change at a confidence. `large` is a doubling or a halving."""
-    proof = interval(_PROOF_CONFIDENCE)
+    shown, proof = interval(CONFIDENCE), interval(_PROOF_CONFIDENCE)
+    looks_large = abs(shown.value) > margin
     least = margin if rounds >= _ROUNDS_PAST_LUCK else max(margin, large)
     if rounds >= USUAL_MOST_ROUNDS:  # no interval would ever leave a margin that the truth is near
         least = 0
-    if proof.within(-least, least) is False and abs(proof.value) > margin:
-        return "worse" if proof.value > 0 else "better"
-    return "same" if interval(CONFIDENCE).within(-margin, margin) else "unclear"
+    if proof.within(-least, least) is False and looks_large:
+        return Judged(shown, "worse" if shown.value > 0 else "better", looks_large)
+    return Judged(shown, "same" if shown.within(-margin, margin) else "unclear", looks_large)
 
 
 def change_in_time(times_s: Samples, yardsticks_s: Samples) -> tuple[Samples, Judged]:
@@ -131,9 +132,8 @@ def change_in_time(times_s: Samples, yardsticks_s: Samples) -> tuple[Samples, Ju
         _, slope = stats.adjusted_difference(after, before, speeds[1], speeds[0], CONFIDENCE)
         shifts = slope * (np.array(speeds) - np.mean(speeds))
         times_s = np.exp(np.array(logs) - shifts).tolist()
-    margin, shown = math.log1p(LEAST_SHARE), interval(CONFIDENCE)
-    outcome = _outcome(interval, margin, math.log(2), len(before))
-    return times_s, Judged(stats.exponentiated(shown), outcome, abs(shown.value) > margin)
+    judged = _judged(interval, math.log1p(LEAST_SHARE), math.log(2), len(before))
+    return times_s, judged._replace(change=stats.exponentiated(judged.change))
 
 
 def change_in_memory(metric: Metric, samples: Samples) -> Judged:
@@ -142,11 +142,9 @@ def change_in_memory(metric: Metric, samples: Samples) -> Judged:
     def interval(confidence: float) -> stats.Estimate:
         return stats.difference(after, before, level=stats.Level(confidence))
 
-    smaller, shown = min(abs(fmean(before)), abs(fmean(after))), interval(CONFIDENCE)
+    smaller = min(abs(fmean(before)), abs(fmean(after)))
     margin = max(LEAST_CHANGE[metric], LEAST_SHARE * smaller)
-    return Judged(
-        shown, _outcome(interval, margin, smaller, len(before)), abs(shown.value) > margin
-    )
+    return _judged(interval, margin, smaller, len(before))
 
 
 def unmatched(own: list[Found], others: list[Found]) -> list[Found]:

@@ -3,11 +3,12 @@
 import argparse
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from pitfalls.diagnose.accepted import accepted_for
 from pitfalls.diagnose.conclusion import conclude
-from pitfalls.diagnose.findings import Diagnosis
+from pitfalls.diagnose.findings import GOOD_ENDINGS, Diagnosis
 from pitfalls.diagnose.rules.judge import judge
 from pitfalls.diagnose.script import run_script, scratch_folder
 from pitfalls.diagnose.target import module_target, script_target
@@ -79,7 +80,7 @@ def _write_reports(diagnosis: Diagnosis, launch: Launch, out: Path) -> None:
 
 
 def _exit_code(diagnosis: Diagnosis, *, is_strict: bool) -> int:
-    if diagnosis.script not in ("finished", "stopped"):
+    if diagnosis.script not in GOOD_ENDINGS:
         return SCRIPT_FAILED_EXIT_CODE
     if diagnosis.refused_comments:
         return UsageError.exit_code
@@ -96,8 +97,8 @@ def diagnose(arguments: list[str], parser_class: type[argparse.ArgumentParser]) 
     launch = Launch(step_limit=options.steps or 0, target=target.name, accepted=accepted)
     if options.json:
         _check_json_path(options.json, command)
-    with scratch_folder() as scratch:
-        folder = DiagnosisFolder(options.out or scratch)
+    with nullcontext(options.out) if options.out else scratch_folder() as path:
+        folder = DiagnosisFolder(path)
         with folder.claimed():
             run_script(command, folder, launch)
             diagnosis = conclude(folder, launch, start_folder)

@@ -9,6 +9,7 @@ from pitfalls.store.place import Place
 Verdict = Literal["findings", "no_findings", "could_not_tell"]
 Ending = Literal["finished", "stopped", "failed", "interrupted", "killed"]
 
+GOOD_ENDINGS = ("finished", "stopped")
 LEAST_STEPS = 10
 KINDS = (
     *("anomaly_mode", "compile_bypassed", "copy_on_read", "costly_line", "dead_gradients"),

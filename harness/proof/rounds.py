@@ -11,8 +11,9 @@ from pathlib import Path
 
 from pitfalls.analysis.script_changes import LOOKS, ScriptChanges
 from pitfalls.diagnose.accepted import accepted_for
+from pitfalls.diagnose.command import COULD_NOT_TELL_EXIT_CODE
 from pitfalls.diagnose.conclusion import conclude
-from pitfalls.diagnose.findings import LEAST_STEPS, Finding
+from pitfalls.diagnose.findings import GOOD_ENDINGS, LEAST_STEPS, Finding
 from pitfalls.diagnose.rules.judge import ending_of
 from pitfalls.diagnose.script import run_script, scratch_folder
 from pitfalls.diagnose.target import Target
@@ -37,7 +38,7 @@ _SHOWN_LOG_BYTES = 4000
 
 
 class CouldNotTellError(PitfallsError):
-    exit_code = 4
+    exit_code = COULD_NOT_TELL_EXIT_CODE
 
 
 def _say(text: str) -> None:
@@ -106,7 +107,7 @@ class Rounds:
         _say(f"Diagnosing {script.name}")
         with self._running(side, only_times=False) as run:
             diagnosis = conclude(run.folder, run.launch, os.getcwd())
-            has_ended_well = diagnosis.script in ("finished", "stopped")
+            has_ended_well = diagnosis.script in GOOD_ENDINGS
             every = (*diagnosis.findings, *diagnosis.silenced)
             could_tell = has_ended_well and diagnosis.is_whole
             script.looks.append(Look(findings=list(map(_found, every)), could_tell=could_tell))
@@ -123,7 +124,7 @@ class Rounds:
         stored, script = self._stored, self._stored.scripts[side]
         with self._running(side, only_times=True) as run:
             launch, recordings = run.folder.load()
-            if ending_of(launch, recordings) not in ("finished", "stopped"):
+            if ending_of(launch, recordings) not in GOOD_ENDINGS:
                 script.failure = run.failure(has_run_out=False)
                 return
             faults = [fault.message for one in recordings for fault in one.of(Fault)]

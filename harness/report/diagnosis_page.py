@@ -1,7 +1,6 @@
 """A diagnosis as one self-contained page, or as a part of a notebook's."""
 
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,7 +14,7 @@ from pitfalls.report.diagnosis_plots import pictures_of
 from pitfalls.report.markup import templates
 from pitfalls.store.diagnosis_folder import Excerpt, Launch
 from pitfalls.store.place import Place
-from pitfalls.store.privacy import as_unicode
+from pitfalls.store.privacy import as_unicode, scrub_value
 from pitfalls.units import format_quantity
 
 _MOST_LINES = 10
@@ -40,9 +39,7 @@ def _measured_fixes() -> dict[str, dict[str, str]]:
 
 def _shareable(place: Place | None) -> Place | None:
     """A file outside the project loses its folders, which name a user and a machine."""
-    if place is None or not os.path.isabs(place.file):
-        return place
-    return place._replace(file=f".../{os.path.basename(place.file)}")
+    return place and place._replace(file=str(scrub_value(place.file)))
 
 
 def _where(place: Place | None) -> str:
