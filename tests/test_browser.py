@@ -143,6 +143,7 @@ def test_a_diagnosis_is_one_page_with_its_source_and_the_measured_fix(browser, t
         HOSTILE,
         {f"{place.file}:7": Excerpt(first_line=6, lines=lines)},
     )
+    diagnosis.refused_comments = ["/home/someone/library.py:3: unknown kind"]
     (tmp_path / "report.html").write_text(as_html(diagnosis, launch))
     page = opened_alone(browser, tmp_path / "report.html")
     assert page.locator("script, a, img").count() == 2 and HOSTILE in page.inner_text("h1")

@@ -121,6 +121,15 @@ def test_the_last_losses(before, after, words):
     assert words in as_markdown(ScriptChanges(stored))
 
 
+def test_a_peak_that_the_system_does_not_keep_is_not_called_unchanged():
+    stored = comparison(3)
+    for one in stored.trials:
+        one.peak_bytes = None
+        del one.steps["peak_resident_bytes"]
+    opening = as_markdown(ScriptChanges(stored)).partition("\n")[0]
+    assert opening.startswith("No change: mean step time") and "peak" not in opening
+
+
 def test_a_finding_has_gone_only_if_every_look_agrees():
     leak, edited = found("retained_graph", "a"), found("retained_graph", "a, edited")
     other, flickering, fresh = (

@@ -14,7 +14,7 @@ from pitfalls.report.diagnosis_plots import pictures_of
 from pitfalls.report.markup import templates
 from pitfalls.store.diagnosis_folder import Excerpt, Launch
 from pitfalls.store.place import Place
-from pitfalls.store.privacy import as_unicode, scrub_value
+from pitfalls.store.privacy import as_unicode, scrub, scrub_value
 from pitfalls.units import format_quantity
 
 _MOST_LINES = 10
@@ -120,7 +120,7 @@ def _render(template: str, diagnosis: Diagnosis, launch: Launch) -> str:
             target=target,
             verdict=diagnosis.verdict,
             summary=text.summary(diagnosis),
-            remarks=text.remarks(diagnosis),
+            remarks=list(map(scrub, text.remarks(diagnosis))),
             findings=[_finding_view(x, launch) for x in diagnosis.findings],
             silenced=list(map(text.silenced_line, silenced)),
             about_notes=text.ABOUT_NOTES,

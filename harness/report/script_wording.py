@@ -16,7 +16,8 @@ from pitfalls.units import format_quantity
 
 METHOD = (
     "Each figure is a mean across fresh processes that ran in turn, with its 95% interval. Step "
-    f"times allow for the machine's changing speed. A change has its {CONFIDENCE:.0%} interval, "
+    "times allow for the machine's changing speed, unless the scripts themselves affect it. "
+    f"A change has its {CONFIDENCE:.0%} interval, "
     f"and counts from {LEAST_SHARE:.0%}. On a CPU, the peak is resident memory "
     "above torch's import."
 )
@@ -62,7 +63,8 @@ def headline(changes: ScriptChanges) -> str:
     for outcome in ("worse", "better"):
         parts += [before_to_after(x) for x in changes.changes if x.outcome == outcome]
     if not parts and changes.verdict == "no_change":
-        parts = ["step time, peak and growth are the same, within their margins"]
+        labels = [x.metric.label for x in changes.changes if x.outcome == "same"]
+        parts = [f"{', '.join(labels)} stayed within the margins"]
     elif not parts and changes.rounds < LOOKS[0]:
         parts = [f"it needs {LOOKS[0]} rounds, and has {changes.rounds}"]
     elif not parts:
