@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -23,6 +24,7 @@ Runs benchmarks and writes a report. For example:
 
 Hydra's --cfg and --info work too. The keys, with their defaults:
 """
+_SCRIPT_SUFFIXES = (".py", ".ipynb", ".sh")
 _HYDRA_FLAGS = ("--cfg", "-c", "--info", "-i", "--hydra-help", "--shell-completion", "-sc")
 
 
@@ -125,26 +127,33 @@ def _report(options: argparse.Namespace) -> int:
     return 0
 
 
+def _could_be_a_run(side: str) -> bool:
+    """A folder, or a lone word that names no script and no program."""
+    is_missing = not (os.path.exists(side) or shutil.which(side)) and len(side.split()) == 1
+    return os.path.isdir(side) or (is_missing and not side.lower().endswith(_SCRIPT_SUFFIXES))
+
+
 def _compare(options: argparse.Namespace) -> int:
-    paths = (options.old, options.new)
-    are_scripts = [
-        not x.is_dir() and (x.is_file() or x.suffix.lower() in (".py", ".ipynb")) for x in paths
-    ]
-    if any(are_scripts):
+    is_against = options.against is not None
+    if len(options.sides) != (1 if is_against else 2):
+        wanted = "one script with --against" if is_against else "two scripts or two runs"
+        raise UsageError(f"compare takes {wanted}. Quote a script together with its arguments")
+    if is_against or not all(map(_could_be_a_run, options.sides)):
         with exiting_on_ctrl_c():
             from pitfalls.compare.command import compare_scripts
 
         with outliving_the_reader():
             return compare_scripts(options)
-    if options.steps is not None or options.out or options.script_arguments:
-        raise UsageError("--steps, --out and arguments are for two scripts, not for two runs")
+    given = (options.out, options.script_arguments, options.accept)
+    if any(given) or options.steps is not None or options.minutes is not None:
+        raise UsageError("flags and arguments are for two scripts, not for two runs")
     with exiting_on_ctrl_c():
         from pitfalls.analysis.verdicts import analyse_run
         from pitfalls.compare.run_changes import compare_runs
         from pitfalls.compare.run_wording import comparison_text
         from pitfalls.store.folder import RunFolder
 
-    runs = [analyse_run(RunFolder(path).load()) for path in (options.old, options.new)]
+    runs = [analyse_run(RunFolder(Path(side)).load()) for side in options.sides]
     for run in runs:
         for warning in run.warnings:
             print(f"Warning: {run.stored.path}: {warning}", file=sys.stderr)
@@ -204,12 +213,26 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     report.add_argument("--all-notes", action="store_true", help="of a diagnosis: hide no note")
     compare = add("compare", _compare, "compare two scripts or two runs; exit 1 on a regression")
     compare.usage = (
-        "%(prog)s before.py after.py [--steps N] [--out DIR] [-- args ...]\n"
+        "%(prog)s BEFORE AFTER [flags] [-- args ...]\n"
+        "       %(prog)s --against REVISION SCRIPT [flags] [-- args ...]\n"
         "       %(prog)s OLD_RUN NEW_RUN"
     )
-    compare.add_argument("old", metavar="OLD", type=Path, help="a script, a notebook or a run")
-    compare.add_argument("new", metavar="NEW", type=Path)
+    compare.add_argument(
+        "sides",
+        metavar="SIDE",
+        nargs="+",
+        help='a run, or what diagnose runs, as one word: "OMP_NUM_THREADS=2 train.py --workers 4"',
+    )
+    compare.add_argument("--against", metavar="REVISION", help="before is this git revision")
     compare.add_argument("--steps", type=int, metavar="N", help="stop each script after N steps")
+    compare.add_argument("--minutes", type=float, metavar="M", help="report what is known by then")
+    compare.add_argument(
+        "--accept",
+        action="append",
+        default=[],
+        metavar="WHAT",
+        help="the price of a gain: step_time, run_time, peak, growth, or losses that differ",
+    )
     compare.add_argument("--out", type=Path, metavar="DIR", help="write the scripts' report there")
     cite = add("cite", _cite, "print a figure snippet with its caption")
     cite.add_argument("run", metavar="RUN", type=Path)
@@ -238,6 +261,8 @@ def _dispatch(arguments: list[str]) -> int:
     options.script_arguments = arguments[end + 1 :]
     if command == "export":  # argparse stops collecting these at a flag
         options.overrides += extra
+    elif command == "compare" and not any(x.startswith("-") and " " not in x for x in extra):
+        options.sides += extra
     elif extra:
         hint = ". Those for the scripts go after --" * (command == "compare")
         parser.error(f"unrecognized arguments: {' '.join(extra)}{hint}")

@@ -275,7 +275,7 @@ def test_a_collector_has_no_public_method_that_no_event_would_call():
 
 
 def test_only_compat_uses_private_names():
-    documented = {"_getframe", "_current_frames", "_replace", "_fields"}
+    documented = {"_exit", "_getframe", "_current_frames", "_replace", "_fields"}
     capture, found = ROOT / "harness" / "capture", []
     for path in (x for x in capture.rglob("*.py") if x.parent.name != "compat"):
         nodes = list(ast.walk(ast.parse(path.read_text())))

@@ -194,7 +194,11 @@ def test_findings_exit_1_and_leave_stdout_to_the_script(tmp_path):
 
 
 def test_steps_stops_a_module_and_few_steps_are_not_called_healthy(tmp_path):
-    script(tmp_path, LEAKY_LOOP.replace("kept.append", "").format("pass"), "job.py")
+    script(
+        tmp_path,
+        LEAKY_LOOP.replace("kept.append", "sum").format("pass").replace("8)))", "8))).backward()"),
+        "job.py",
+    )
     done, report = diagnose(tmp_path, "--steps", "5", "-m", "job")
     assert (done.returncode, report["script"], report["steps"]) == (4, "stopped", 5)
     assert report["verdict"] == "could_not_tell" and "could not tell" in done.stderr
@@ -339,12 +343,13 @@ def test_json_goes_through_a_link_a_pipe_and_redirected_output(tmp_path):
         ["--json", "X.PY", "x.py"],
         ["--out", "x.py", "x.py"],
         ["--out", "run", "x.py"],
-        ["sh", "-c", "echo ran"],
+        ["SEED=1"],
+        ["go.sh"],
     ],
 )
 def test_bad_usage(arguments, tmp_path):
     (tmp_path / "run").mkdir()
-    for name in ("x.py", "job", "run/run.json"):
+    for name in ("x.py", "job", "go.sh", "run/run.json"):
         script(tmp_path, "print('ran')", name)
     (tmp_path / "link.json").symlink_to("job")
     done = pitfalls("diagnose", *arguments, cwd=tmp_path)

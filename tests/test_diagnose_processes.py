@@ -184,7 +184,9 @@ def test_a_target_runs_in_its_own_folder_and_environment_and_is_still_watched(tm
     script(tmp_path / "library", "import os; open(os.environ['NAME'], 'w').close()", "helper.py")
     script(tmp_path, PRELUDE + "import helper; train()")
     environment = {"NAME": "made", "PYTHONPATH": "library"}
-    target = Target("train.py", ["train.py"], folder=str(tmp_path), environment=environment)
+    target = Target(
+        "train.py", [sys.executable, "train.py"], folder=str(tmp_path), environment=environment
+    )
     folder = DiagnosisFolder(tmp_path / "out")
     with folder.claimed():
         run_script(target, folder, Launch())

@@ -18,7 +18,8 @@ from pitfalls.capture.heap.graphs import nodes_of
 from pitfalls.capture.heap.snapshot import all_scopes, take_snapshot
 from pitfalls.capture.steps.call_sites import CallSite, site_of
 from pitfalls.capture.steps.fast_path import FastPath
-from pitfalls.capture.steps.finder import MOST_ACCUMULATED, Loop
+from pitfalls.capture.steps.finder import Loop
+from pitfalls.capture.steps.limit import StepLimit
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.store.records.process import LoopFound, Step
 
@@ -40,16 +41,24 @@ def _site_of_step(frame: FrameType) -> CallSite | None:
     return None if site.is_rehearsal or get_worker_info() is not None else site
 
 
+def site_of_model_call(frame: FrameType, module: torch.nn.Module) -> CallSite | None:
+    """Losses and transforms have no weights, and may be called for each sample."""
+    return _site_of_step(frame) if is_module_with_weights(module) else None
+
+
 class _Registry(Collector):
     """Tells the services of the script's new objects."""
 
-    def __init__(self, context: CaptureContext, follow_this_thread: Callable[[], None]) -> None:
-        self._models, self._finder = context.models, context.finder
+    def __init__(
+        self, context: CaptureContext, limit: StepLimit, follow_this_thread: Callable[[], None]
+    ) -> None:
+        self._models, self._finder, self._limit = context.models, context.finder, limit
         self._follow_this_thread = follow_this_thread
 
     def new_optimizer(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
         self._models.add_optimizer(arguments[0])
         self._finder.has_optimizer = True
+        self._limit.note_training()
 
     def new_fetcher(self, fetcher: Any) -> None:
         self._models.fetchers.add(fetcher)
@@ -59,12 +68,13 @@ class _Registry(Collector):
 
 class Dispatcher:
     def __init__(
-        self, context: CaptureContext, collectors: list[Collector], step_limit: int
+        self, context: CaptureContext, collectors: list[Collector], limit: StepLimit
     ) -> None:
         self.context, self._finder, self._recorder = context, context.finder, context.recorder
-        self.collectors = broadcast([_Registry(context, self.follow_this_thread), *collectors])
+        registry = _Registry(context, limit, self.follow_this_thread)
+        self.collectors = broadcast([registry, *collectors])
         self.is_at_limit = self._is_watched_closely = self._has_risen = False
-        self._each_collector, self._step_limit = collectors, step_limit
+        self._each_collector, self._limit = collectors, limit
         self._exits = ExitStack()
         for close in (context.tracer.stop, context.sampler.stop, *(x.close for x in collectors)):
             self._exits.callback(close)
@@ -98,6 +108,9 @@ class Dispatcher:
             fast_path.note(event, self._finder.state())
         return False
 
+    def is_inner_call(self, frame: FrameType) -> bool:
+        return self._finder.is_inner_call(frame)
+
     def _count_passed_step(self) -> None:
         if loop := self._finder.loop:
             loop.steps += 1
@@ -121,8 +134,7 @@ class Dispatcher:
         if not (loop.has_optimizer and self._is_settled(loop)) or is_busy or has_new_shape:
             return 0
         steps = self._recorded.get(loop, 0) + int(_SETTLED_GAP_SHARE * loop.steps) - loop.steps - 1
-        if self._step_limit:
-            steps = min(steps, self._step_limit - self._finder.steps - 1)
+        steps = min(steps, self._limit.steps_left - 1)
         return 0 if torch.is_anomaly_enabled() else min(steps, _MOST_PASSED_STEPS)
 
     def _is_settled(self, loop: Loop) -> bool:
@@ -131,16 +143,14 @@ class Dispatcher:
     def before_forward(
         self, frame: FrameType, module: torch.nn.Module, inputs: Any, named_inputs: Any
     ) -> ModuleCall | None:
-        # Losses and transforms have no weights, and may be called for each sample.
-        if not is_module_with_weights(module) or not (site := _site_of_step(frame)):
+        if not (site := site_of_model_call(frame, module)):
             return None
         if issubclass(type(module), torch.jit.ScriptModule):
             self._recorder.note_unseen("compiled")
         if inputs and type(inputs[0]) is torch.Tensor and not inputs[0].is_nested:
             self._input_shapes.add(hash(inputs[0].shape) % _MOST_SHAPES)
         loop = self._finder.before_forward(frame, site, module)
-        # The step that this call begins would be one too many.
-        self._on_step(loop, frame, self._step_limit + 1)
+        self._end_step(loop, frame)
         self.context.tracker.is_in_pass = True
         caller = site.key, id(module)
         number = self._calls.get(caller, 0)
@@ -178,7 +188,9 @@ class Dispatcher:
         self._finder.has_retained_graph |= is_retained
         self.collectors.after_backward(site, outputs, time_s)
         loop = self._finder.after_backward(site, lambda: nodes_of(outputs))
-        self._on_step(loop, frame, self._step_limit + self._finder.has_optimizer * MOST_ACCUMULATED)
+        if loop is not None:
+            self._limit.note_lone_backward(loop)
+        self._end_step(loop, frame)
 
     def after_optimizer(self, frame: FrameType, optimizer: torch.optim.Optimizer) -> None:
         if not (site := _site_of_step(frame)):
@@ -187,34 +199,33 @@ class Dispatcher:
             self.collectors.new_optimizer(frame, (optimizer,))
         self.collectors.after_optimizer(optimizer)
         loop = self._finder.after_optimizer(site, optimizer, self.context.tracer.nesting.depth > 0)
-        self._on_step(loop, frame, self._step_limit)
+        self._end_step(loop, frame)
 
     def after_fetch(self, frame: FrameType, batch: Any) -> None:
         if not self._finder.steps:
             self.collectors.after_fetch(batch)
-        self._on_step(self._finder.after_fetch(), frame, None)
+        self._end_step(self._finder.after_fetch(), frame)
 
     def follow_this_thread(self) -> None:
         self.context.sampler.follow_this_thread()
 
-    def _on_step(self, loop: Loop | None, frame: FrameType, limit: int | None) -> None:
-        context = self.context
+    def _end_step(self, loop: Loop | None, frame: FrameType) -> None:
         if loop is not None and not self.is_at_limit:
-            is_undisturbed = self._finder.loop is loop and self._looks == context.tracer.looks
-            time_s = perf_counter() - self._step_started_s if is_undisturbed else None
-            self._finder.steps += 1
-            if self._is_watched_closely:
-                self._record_step(loop, frame, None)
-            elif self._is_recorded(loop):
-                self._record_step(loop, frame, time_s)
-            self._fast_path.end_step(self._steps_to_pass(loop) if self._finder.loop is loop else 0)
-            self._finder.loop, self._looks = loop, context.tracer.looks
-            self._step_started_s = perf_counter()
-        self._check_limit(limit)
+            self._on_step(loop, frame)
+            self.is_at_limit = self._limit.is_reached_in(loop)
 
-    def _check_limit(self, limit: int | None) -> None:
-        if self._step_limit and limit is not None and self._finder.certain_steps >= limit:
-            self.is_at_limit = True
+    def _on_step(self, loop: Loop, frame: FrameType) -> None:
+        context = self.context
+        is_undisturbed = self._finder.loop is loop and self._looks == context.tracer.looks
+        time_s = perf_counter() - self._step_started_s if is_undisturbed else None
+        self._finder.steps += 1
+        if self._is_watched_closely:
+            self._record_step(loop, frame, None)
+        elif self._is_recorded(loop):
+            self._record_step(loop, frame, time_s)
+        self._fast_path.end_step(self._steps_to_pass(loop) if self._finder.loop is loop else 0)
+        self._finder.loop, self._looks = loop, context.tracer.looks
+        self._step_started_s = perf_counter()
 
     def _is_recorded(self, loop: Loop) -> bool:
         budgets = self.context.budgets

@@ -19,17 +19,18 @@ from pitfalls.capture.compat.gaps import known_gaps
 from pitfalls.capture.compat.type_info import forget_types
 from pitfalls.capture.context import CaptureContext
 from pitfalls.capture.dispatcher import Dispatcher
-from pitfalls.capture.errors import StepLimitReached, describe, raise_if_scripts, tolerating
+from pitfalls.capture.errors import describe, raise_if_scripts, tolerating
 from pitfalls.capture.events import Collector, ModuleCall
 from pitfalls.capture.recorder import Recorder
 from pitfalls.capture.sampling.stack_samples import forget_roles
 from pitfalls.capture.steps.call_sites import forget_sites
+from pitfalls.capture.steps.limit import StepLimit, stop_script
 from pitfalls.capture.stopwatch import Stopwatch
 from pitfalls.capture.tracing.tracer import Nesting, Tracer
 from pitfalls.capture.user_code import forget_main, stack
 from pitfalls.probes.memory import LiveMemory
 from pitfalls.probes.torch_function import without_torch_function
-from pitfalls.store.records.process import Fault, Stopped
+from pitfalls.store.records.process import EVALUATION_GRACE_S, Fault, Stopped
 from pitfalls.store.records.writer import RecordingWriter
 
 # After this many events in other threads with none in the watched one, the watch moves.
@@ -44,6 +45,7 @@ class Settings:
     folder: str
     start_folder: str
     step_limit: int = 0
+    grace_s: float = EVALUATION_GRACE_S
     only_times: bool = False
     """For a comparison: no collectors, and no samples."""
     is_for_block: bool = False
@@ -84,7 +86,7 @@ class Session:
 
     def _attach(self, writer: RecordingWriter) -> None:
         with ExitStack() as attachments:
-            attach(self, attachments)
+            attach(self, attachments, only_times=self.settings.only_times)
             dispatcher = self._begin(writer)
             if not self.settings.only_times:
                 dispatcher.context.sampler.start()
@@ -107,10 +109,17 @@ class Session:
         recorder = Recorder(writer, settings.start_folder)
         self._note_known_gaps(recorder)
         context = CaptureContext(recorder, tracer, self._memory, settings.is_for_block)
+        limit = StepLimit(
+            settings.step_limit,
+            settings.grace_s,
+            settings.folder,
+            context.finder,
+            context.models.optimized,
+        )
         if settings.only_times:
-            self._dispatcher = Stopwatch(context, settings.step_limit)
+            self._dispatcher = Stopwatch(context, limit, writer.created_s)
         else:
-            self._dispatcher = Dispatcher(context, context.collectors(), settings.step_limit)
+            self._dispatcher = Dispatcher(context, context.collectors(), limit)
         return self._dispatcher
 
     def _note_known_gaps(self, recorder: Recorder) -> None:
@@ -220,7 +229,7 @@ class Session:
     ) -> ModuleCall | None:
         if threading.get_ident() == self._thread and (
             to.passes((id(module), id(frame.f_code), frame.f_lasti), is_forward=True)
-            or to.context.finder.is_inner_call(frame)
+            or to.is_inner_call(frame)
         ):
             return None
         return self._in_step(to, partial(to.before_forward, frame, module, args, kwargs), frame)
@@ -267,8 +276,9 @@ class Session:
     ) -> ModuleCall | None:
         call = self.guard(self._handle, dispatcher, handle, frame, trains, ends_call)
         if dispatcher.is_at_limit and threading.get_ident() == self._thread:
+            was_told = self._has_stopped
             self.guard(self._note_stop, dispatcher)
-            raise StepLimitReached
+            stop_script(was_told=was_told)
         return call
 
     def _handle(

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.lines import Line2D
 
+from pitfalls.analysis.stats import Estimate
 from pitfalls.compare import script_wording as words
 from pitfalls.compare.script_changes import ScriptChanges
 from pitfalls.errors import UsageError, describe_unknown
@@ -23,9 +24,15 @@ from pitfalls.report.wording import sentence_case
 from pitfalls.store.schema import FORMAT_VERSION
 from pitfalls.store.script_comparison import PLOT_COLUMNS, SIDES
 
+_SUMMARY_COLUMNS = ("step_time_s", "peak_memory_bytes", "memory_growth_bytes_per_step")
+
+
+def _with_interval(name: str, x: Estimate | None) -> tables.Row:
+    return {name: x and x.value, f"{name}_low": x and x.low, f"{name}_high": x and x.high}
+
 
 def _run_tables(changes: ScriptChanges) -> dict[str, list[tables.Row]]:
-    """With the columns of a run's. A script has no case or sizes of its own."""
+    """With a run's columns and the page's figures. A script has no case or sizes of its own."""
     data, stored = changes.data, changes.stored
     trailer = {"cell": "scripts", "format_version": FORMAT_VERSION, "gpu": stored.environment.gpu}
     rounds = max(len(data.trials(side)) for side in SIDES)
@@ -44,8 +51,12 @@ def _run_tables(changes: ScriptChanges) -> dict[str, list[tables.Row]]:
             "batch_size": None,
         }
         steps += (x for trial in data.trials(side) for x in tables.steps_of(trial, row | trailer))
+        shown: tables.Row = {}
+        for name, one in zip(_SUMMARY_COLUMNS, changes.changes, strict=False):
+            shown |= _with_interval(name, getattr(one, side))
         row |= {"status": "ok" if data.trials(side) else "skipped", "verdict": changes.verdict}
-        summary.append(row | tables.figures_of(data, side) | {"reason": ""} | settings | trailer)
+        figures = tables.figures_of(data, side) | shown
+        summary.append(row | figures | {"reason": ""} | settings | trailer)
     return {"summary.csv": summary, "steps.csv": steps}
 
 
@@ -60,11 +71,14 @@ def _plans(changes: ScriptChanges) -> list[FigurePlan]:
     def sheet(title: str, method: str, height_in: float, key: Sequence[Line2D]) -> Sheet:
         return Sheet(title, method, words.provenance(changes), height_in, key)
 
+    # A plot of step times is titled by the time for the same work too, where that is judged.
+    groups = [[x for x in changes.changes if x.measure.name == "step_time"]]
+    groups += [[x] for x in changes.changes[1:3]]
     titles = [
-        f"{sentence_case(words.before_to_after(x))}: {words.outcome_label(x)}"
-        for x in changes.changes
+        f"{sentence_case('; '.join(map(words.before_to_after, x)))}: {words.outcome_label(x[-1])}"
+        for x in groups
     ]
-    has_changed = [x.outcome in ("better", "worse") for x in changes.changes]
+    has_changed = [x[-1].outcome in ("better", "worse") for x in groups]
     parts = zip(
         PLOT_COLUMNS.items(),
         [*titles, words.losses_text(changes)],
@@ -86,18 +100,14 @@ def _plans(changes: ScriptChanges) -> list[FigurePlan]:
 
 
 def _change_rows(changes: ScriptChanges) -> list[tables.Row]:
-    names = ("mean_step_time_s", "peak_memory_bytes", "memory_growth_bytes_per_step")
-    rows = []
-    for name, one in zip(names, changes.changes, strict=True):
-        row: tables.Row = {"measure": name, "outcome": one.outcome}
-        for column, x in {"before": one.before, "after": one.after, "change": one.change}.items():
-            row |= {
-                column: x and x.value,
-                f"{column}_low": x and x.low,
-                f"{column}_high": x and x.high,
-            }
-        rows.append(row | {"gpu": changes.stored.environment.gpu})
-    return rows
+    return [
+        {"measure": one.measure.column, "outcome": one.outcome}
+        | _with_interval("before", one.before)
+        | _with_interval("after", one.after)
+        | _with_interval("change", one.change)
+        | {"gpu": changes.stored.environment.gpu}
+        for one in changes.changes
+    ]
 
 
 def write_report(
@@ -116,7 +126,6 @@ def write_report(
     for suffix in ("md", "html"):
         page = templates().get_template(f"scripts.{suffix}").render(values)
         write_atomically(out / f"report.{suffix}", page)
-    print(f"\nReport: {out / 'report.html'} and report.md")
 
 
 def citation(changes: ScriptChanges, folder: Path, name: str, text_format: str) -> str:

@@ -214,6 +214,7 @@ class Diagnosis:
     script: Ending
     script_exit_code: int | None
     steps: int
+    saw_training: bool
     findings: list[Finding]
     notes: list[Finding]
     silenced: list[Finding]

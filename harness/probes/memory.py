@@ -88,7 +88,7 @@ class HostMemory(LiveMemory):
         super().__init__()
         self._peak_resets = False
         self.reset_peak()
-        self._idle_resident_bytes, _ = resident_and_peak_bytes()
+        self.idle_resident_bytes, _ = resident_and_peak_bytes()
         self._idle_live_bytes = self.live_bytes()
 
     def reset_peak(self) -> None:
@@ -105,6 +105,6 @@ class HostMemory(LiveMemory):
         peak_bytes = peak_bytes if self._peak_resets else None
         return {
             "live_bytes": live_bytes - self._idle_live_bytes,
-            "resident_bytes": resident_bytes - self._idle_resident_bytes,
-            "peak_resident_bytes": peak_bytes and peak_bytes - self._idle_resident_bytes,
+            "resident_bytes": resident_bytes - self.idle_resident_bytes,
+            "peak_resident_bytes": peak_bytes and peak_bytes - self.idle_resident_bytes,
         }

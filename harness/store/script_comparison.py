@@ -12,7 +12,7 @@ from pitfalls.store.folder import DERIVED_NAMES, RunFolder, refuse_foreign_files
 from pitfalls.store.schema import Environment, Trial
 from pitfalls.store.versioned import read_versioned
 
-COMPARISON_VERSION = 2
+COMPARISON_VERSION = 3
 SIDES = ("before", "after")
 PLOT_COLUMNS = {
     "step_time": "time_s",
@@ -20,6 +20,8 @@ PLOT_COLUMNS = {
     "growth": "memory_bytes",
     "loss": "loss",
 }
+MeasureName = Literal["step_time", "run_time", "peak", "growth"]
+Acceptable = Literal[MeasureName, "losses"]
 
 
 class Found(Strict):
@@ -30,12 +32,14 @@ class Found(Strict):
     is_silenced: bool = False
     needs: list[str] = []
     """The sources of evidence that it rests on."""
+    costs: list[MeasureName] | None = None
 
 
 class Look(Strict):
     """One run under `diagnose`."""
 
     findings: list[Found]
+    notes: list[Found] = []
     could_tell: bool
     not_checked: dict[str, list[str]] = {}
     """By kind, the sources that it lacked. Empty for a kind that was not checked at all."""
@@ -57,6 +61,18 @@ class Script(Strict):
     failure: Failure | None = None
 
 
+class TimedTrial(Trial):
+    """None is for what an older release did not record."""
+
+    trains: bool | None = None
+    was_stopped: bool | None = None
+    """By --steps."""
+    first_nonfinite_step: int | None = None
+    works_ahead: bool | None = None
+    """A loader's workers or a GPU go on while the clock stands still."""
+    host_peak_bytes: int | None = None
+
+
 class ScriptComparison(Strict):
     """comparison.json: replaced whole after each run of a script."""
 
@@ -68,7 +84,11 @@ class ScriptComparison(Strict):
     after: Script
     environment: Environment
     threads: int | None = None
-    trials: list[Trial] = []
+    accepted: list[Acceptable] = []
+    obstacle: str | None = None
+    """Why the scripts cannot be compared, where only their runs could show it."""
+    is_out_of_time: bool = False
+    trials: list[TimedTrial] = []
     """Only those that finished."""
 
     @property

@@ -18,17 +18,19 @@ from pitfalls.capture import gc_hook
 from pitfalls.capture.errors import describe, raise_if_scripts, tolerating
 
 SETTINGS_VARIABLE = "PITFALLS_WATCH"
+_MOVED_VARIABLES = ("PITFALLS_WORKING_TREE", "PITFALLS_REVISION")
 _STARTUP_FOLDER = os.path.dirname(__file__)
 
 
 def variables_for_children(
-    settings: dict[str, object], inherited: Mapping[str, str]
+    settings: dict[str, object], inherited: Mapping[str, str], moved: tuple[str, str] | None = None
 ) -> dict[str, str]:
     """Every Python process that inherits them is watched, however it was started."""
     import json
 
     paths = filter(None, (_STARTUP_FOLDER, inherited.get("PYTHONPATH")))
-    return {"PYTHONPATH": os.pathsep.join(paths), SETTINGS_VARIABLE: json.dumps(settings)}
+    variables = {"PYTHONPATH": os.pathsep.join(paths), SETTINGS_VARIABLE: json.dumps(settings)}
+    return variables | dict(zip(_MOVED_VARIABLES, moved or (), strict=False))
 
 
 class _AroundTorchImport:
@@ -65,6 +67,10 @@ def watch_once_torch_loads() -> None:
     settings_json = os.environ.get(SETTINGS_VARIABLE)
     if not settings_json:
         return
+    if all(name in os.environ for name in _MOVED_VARIABLES):
+        from pitfalls.capture.startup.moved_modules import MovedModules
+
+        sys.meta_path.insert(0, MovedModules(*(os.environ[name] for name in _MOVED_VARIABLES)))
     # This early, so that `from gc import collect` is seen too.
     atexit.register(gc_hook.attach())
 

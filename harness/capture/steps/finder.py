@@ -14,10 +14,8 @@ from pitfalls.capture.steps.call_sites import CallSite, site_of
 from pitfalls.capture.user_code import Line, user_frames
 from pitfalls.store.records.process import LoopKind
 
-# A recurrence that long with no backward is taken for evaluation when counting towards --steps.
-_LONGEST_UNROLL = 2000
-# Until an optimizer follows them, this many backward passes may all belong to one step.
-MOST_ACCUMULATED = 64
+# If an optimizer follows them, this many backward passes are at once taken for one step.
+_MOST_ACCUMULATED = 64
 _MOST_MISSES = 2
 _Caller = tuple[int, int]
 
@@ -36,6 +34,8 @@ class Loop:
     """The autograd nodes that its latest calls made."""
     misses: int = 0
     has_optimizer: bool = False
+    updates: int = 0
+    """Of the backward passes that no optimizer was seen to follow, those that trained."""
     caller: _Caller | None = None
 
     def __contains__(self, node_number: object) -> bool:
@@ -72,16 +72,6 @@ class StepFinder:
         self._inner_callers: set[_Caller] = set()
         self._inner_calls = self._usual_inner_calls = 0
 
-    @property
-    def certain_steps(self) -> int:
-        """Without the calls that a backward to come may yet show to be parts of one step."""
-        expects_backward = self.has_optimizer or bool(self._training_sites)
-        return sum(
-            loop.steps
-            for loop in self.loops.values()
-            if not (expects_backward and loop.may_be_inner and loop.steps < _LONGEST_UNROLL)
-        )
-
     def is_inner_call(self, frame: FrameType) -> bool:
         """A cheap test for the thousands of calls in an unrolling, which spares reading the stack.
 
@@ -102,8 +92,8 @@ class StepFinder:
     ) -> Loop | None:
         for site in self._lone_backwards:
             self._training_sites.discard(site)
-            # More than that were the steps of an earlier loop, which had no optimizer.
-            if site in self.loops and self.loops[site].steps <= MOST_ACCUMULATED:
+            # More than that may be the steps of an earlier loop, which had no optimizer.
+            if site in self.loops and self.loops[site].steps <= _MOST_ACCUMULATED:
                 self._on_drop(self.loops.pop(site).number)
         self._optimized_backwards |= self._lone_backwards
         self._lone_backwards.clear()
@@ -130,6 +120,8 @@ class StepFinder:
                 loop.misses += 1
         site = call.key
         if site in self._optimized_backwards:
+            if site in self.loops:  # it comes round again, so those passes were accumulated
+                self._on_drop(self.loops.pop(site).number)
             return None
         self._lone_backwards.add(site)
         return self._training_event(site, call)

@@ -46,7 +46,7 @@ def _telling_steps(run: Run) -> int:
     """A baseline that the parent scored says nothing of the training in its child."""
     timelines = [x.timeline for x in run.profiles if not x.timeline.of_kind("fetch")]
     training = [timeline for timeline in timelines if timeline.of_kind("training")]
-    return max((timeline.steps for timeline in training or timelines), default=0)
+    return max((timeline.counted_steps for timeline in training or timelines), default=0)
 
 
 def _with_growth_as_saving(finding: Finding) -> Finding:
@@ -105,6 +105,7 @@ def diagnosis_of(
         script=run.ending,
         script_exit_code=launch.exit_code,
         steps=min(steps, launch.step_limit) if run.ending == "stopped" else steps,
+        saw_training=any(x.timeline.of_kind("training") for x in run.profiles),
         findings=findings,
         notes=[x for x in found if x.is_note],
         silenced=ranking.merged_across_processes(silenced, peak_bytes),

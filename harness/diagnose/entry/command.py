@@ -10,19 +10,20 @@ from pitfalls.diagnose.engine.accepted import accepted_for
 from pitfalls.diagnose.engine.diagnosis import diagnosis_of
 from pitfalls.diagnose.entry.conclusion import conclude
 from pitfalls.diagnose.launch.script import run_script, scratch_folder
-from pitfalls.diagnose.launch.target import module_target, script_target
+from pitfalls.diagnose.launch.target import target_of
 from pitfalls.diagnose.model import GOOD_ENDINGS, Diagnosis
 from pitfalls.diagnose.render.json_report import as_json
 from pitfalls.diagnose.render.text import as_text
 from pitfalls.errors import UsageError
 from pitfalls.files import write_to_users_path
+from pitfalls.output import outliving_the_reader
 from pitfalls.store.diagnosis_folder import PAGE_NAME, REPORT_NAME, DiagnosisFolder, Launch
 
 SCRIPT_FAILED_EXIT_CODE = 3
 COULD_NOT_TELL_EXIT_CODE = 4
 _USAGE = (
     "pitfalls diagnose [--steps N] [--json FILE] [--out DIR] [--ignore KIND] [--strict] "
-    "[--all-notes] (script.py | notebook.ipynb | -m module | torchrun) [args ...]"
+    "[--all-notes] [NAME=value ...] (script.py | notebook.ipynb | -m module | command) [args ...]"
 )
 _TAKE_A_VALUE = ("--steps", "--json", "--out", "--ignore")
 _SOURCE_SUFFIXES = (".py", ".ipynb")
@@ -57,7 +58,7 @@ def _parse(arguments: list[str], parser_class: type[argparse.ArgumentParser]) ->
     options = parser.parse_args([word for word in arguments[:end] if word != "--"])
     options.argv = arguments[end:]
     if not options.argv:
-        parser.error("name a script, or -m and a module")
+        parser.error("name a script, a command, or -m and a module")
     if options.steps is not None and options.steps < 1:
         parser.error("--steps must be at least 1")
     return options
@@ -75,11 +76,16 @@ def _check_json_path(path: Path, inputs: list[str]) -> None:
         raise UsageError(f"--json: refusing to overwrite {path} with the report")
 
 
-def _write_reports(diagnosis: Diagnosis, launch: Launch, out: Path) -> None:
-    from pitfalls.diagnose.render.page import as_html  # which imports matplotlib
+def _write_reports(
+    diagnosis: Diagnosis, launch: Launch, out: Path | None, json_path: Path | None
+) -> None:
+    if out:
+        from pitfalls.diagnose.render.page import as_html  # which imports matplotlib
 
-    write_to_users_path(out / REPORT_NAME, as_json(diagnosis))
-    write_to_users_path(out / PAGE_NAME, as_html(diagnosis, launch))
+        write_to_users_path(out / REPORT_NAME, as_json(diagnosis))
+        write_to_users_path(out / PAGE_NAME, as_html(diagnosis, launch))
+    if json_path:
+        write_to_users_path(json_path, as_json(diagnosis))
 
 
 def exit_code_of(diagnosis: Diagnosis, *, is_strict: bool) -> int:
@@ -94,23 +100,23 @@ def exit_code_of(diagnosis: Diagnosis, *, is_strict: bool) -> int:
 
 def diagnose(arguments: list[str], parser_class: type[argparse.ArgumentParser]) -> int:
     options = _parse(arguments, parser_class)
-    name, *rest = options.argv
-    target = (module_target(name) if options.is_module else script_target(name)).given(rest)
+    target = target_of(["-m"] * options.is_module + options.argv)
     accepted = accepted_for(target.file, options.ignore)
     launch = Launch(step_limit=options.steps or 0, target=target.name, accepted=accepted)
     if options.json:
-        _check_json_path(options.json, target.arguments)
+        _check_json_path(options.json, target.command)
     with nullcontext(options.out) if options.out else scratch_folder() as path:
         folder = DiagnosisFolder(path)
         with folder.claimed():
             run_script(target, folder, launch)
             diagnosis = conclude(folder, launch, target.folder)
-    print(f"\n{as_text(diagnosis, all_notes=options.all_notes)}", file=sys.stderr, flush=True)
-    if options.json:
-        write_to_users_path(options.json, as_json(diagnosis))
-    if options.out:
-        _write_reports(diagnosis, launch, options.out)
-        print(f"\nPage: {options.out / PAGE_NAME}", file=sys.stderr)
+    with outliving_the_reader():
+        try:
+            _write_reports(diagnosis, launch, options.out, options.json)
+        finally:  # a full disk must not cost the text too
+            print(f"\n{as_text(diagnosis, all_notes=options.all_notes)}", file=sys.stderr)
+        if options.out:
+            print(f"\nPage: {options.out / PAGE_NAME}", file=sys.stderr)
     return exit_code_of(diagnosis, is_strict=options.strict)
 
 
@@ -122,8 +128,9 @@ def report_again(options: argparse.Namespace) -> int:
         _check_json_path(options.json, [str(file) for file in path.glob("diagnosis.json")])
     launch, recordings = DiagnosisFolder(path).load()
     diagnosis = diagnosis_of(launch, recordings)
-    print(as_text(diagnosis, all_notes=options.all_notes), flush=True)
-    if options.json:
-        write_to_users_path(options.json, as_json(diagnosis))
-    _write_reports(diagnosis, launch, options.out or path)
+    with outliving_the_reader():
+        try:
+            _write_reports(diagnosis, launch, options.out or path, options.json)
+        finally:
+            print(as_text(diagnosis, all_notes=options.all_notes))
     return 0

@@ -89,6 +89,11 @@ class Timeline:
     def of_kind(self, kind: LoopKind) -> list[LoopSteps]:
         return [loop for loop in self.loops.values() if loop.kind == kind]
 
+    @property
+    def counted_steps(self) -> int:
+        """As --steps counts them: the training's, if there is any."""
+        return sum(x.steps for x in self.of_kind("training") or self.loops.values())
+
     def longest_first(self) -> list[LoopSteps]:
         return sorted(self.loops.values(), key=lambda loop: -loop.steps)
 

@@ -75,6 +75,7 @@ def as_json(diagnosis: Diagnosis) -> str:
         "script": diagnosis.script,
         "script_exit_code": diagnosis.script_exit_code,
         "steps": diagnosis.steps,
+        "saw_training": diagnosis.saw_training,
         "findings": list(map(_finding_json, diagnosis.findings)),
         "notes": list(map(_finding_json, diagnosis.notes)),
         "silenced": [_finding_json(x) | {"silenced_by": x.silenced_by} for x in diagnosis.silenced],

@@ -4,10 +4,15 @@ from pitfalls.devices import EMULATED_NOTICE, is_emulated
 from pitfalls.diagnose.model import LEAST_STEPS, Diagnosis, Finding, NotChecked, Saving, fill
 from pitfalls.report.markup import printable
 from pitfalls.store.records.location import Location
+from pitfalls.store.records.process import EVALUATION_GRACE_S
 from pitfalls.units import format_quantity
 
 ABOUT_NOTES = "real, but cheap, bounded, by design, or not shown to be avoidable."
 UNKNOWN_COVERAGE = "unknown, since an older release made this recording."
+NO_TRAINING = (
+    f"It saw no training. With no optimizer built {EVALUATION_GRACE_S} s into an evaluation, "
+    "--steps counts that evaluation's calls. If a training follows, raise --steps."
+)
 _BASES = {"measured": "its measured cost", "assumed": "assumed"}
 _MOST_NAMED_KINDS = 24
 _SILENCERS: dict[str | None, str] = {
@@ -116,6 +121,8 @@ def _ending(diagnosis: Diagnosis) -> str | None:
 def remarks(diagnosis: Diagnosis) -> list[str]:
     """What a reader must know before the findings."""
     head = [EMULATED_NOTICE * is_emulated(diagnosis.gpu), _ending(diagnosis)]
+    if diagnosis.script == "stopped" and not diagnosis.saw_training:
+        head.append(NO_TRAINING)
     if (diagnosis.growth_bytes or 0) >= _NOTABLE_GROWTH_BYTES:
         growth = format_quantity(diagnosis.growth_bytes, "bytes")
         head.append(

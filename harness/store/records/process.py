@@ -8,6 +8,8 @@ from pitfalls.store.records.location import Location
 
 PYTHON_BLOCK_BYTES = 32
 """What a small Python object is counted as. They lie outside the heap that can be measured."""
+EVALUATION_GRACE_S = 5
+"""For this long, a module's calls are taken for an evaluation that a training follows."""
 LoopKind = Literal["training", "forward", "fetch"]
 
 

@@ -4,6 +4,23 @@ from dataclasses import dataclass, field
 
 from pitfalls.store.records import Record
 
+WORK_COLUMNS = ("samples", "tokens", "input_values", "calls_per_backward")
+
+
+@dataclass(frozen=True)
+class Start(Record, tag="Start", keeps="latest"):
+    import_s: float
+    """Of torch and of the watch."""
+    idle_resident_bytes: int
+
+
+@dataclass(frozen=True)
+class Loaded(Record, tag="Loaded", keeps="series"):
+    """A file that `torch.load` read before the first step."""
+
+    name: str
+    modified_ns: int
+
 
 @dataclass(frozen=True)
 class TimedStep(Record, tag="Lap", keeps="series"):
@@ -11,17 +28,22 @@ class TimedStep(Record, tag="Lap", keeps="series"):
     number: int
     clock_s: float
     """Since torch was imported, without the time of our own readings."""
+    at_s: float
+    """On the system's monotonic clock, which never stands still."""
     memory: dict[str, int | None] = field(default_factory=dict)
     """By the columns of a run. Empty where it was not read."""
-    loss: float | None = None
+    values: dict[str, float] = field(default_factory=dict)
+    """The loss and the work, but for what was left on an accelerator."""
     yardstick_s: float | None = None
 
 
 @dataclass(frozen=True)
 class Finish(Record, tag="Finish", keeps="latest"):
-    clock_s: float
+    at_s: float
     memory: dict[str, int | None]
     threads: int
     gpu: str | None
-    device_losses: list[float | None]
-    """One for each of the first steps, where they were left on an accelerator."""
+    device_values: dict[str, dict[int, float]]
+    """By name, and by the place of their `TimedStep` among all."""
+    has_idle_optimizer: bool
+    """One was built, and no weight was ever updated."""

@@ -24,6 +24,7 @@ class RecordingWriter:
     def __init__(self, folder: str) -> None:
         self._stem = os.path.join(folder, PROCESSES_FOLDER, f"{time.time_ns()}-{os.getpid()}")
         self._pending = bytearray()
+        self.created_s = time.monotonic()
         self.add(Header(RECORDING_VERSION, os.getpid()))
 
     def add(self, record: Record) -> None:

@@ -1,0 +1,168 @@
+"""A watch for comparisons. It finds the same steps, and reads only time, memory, work and loss."""
+
+import os
+import resource
+import sys
+from collections.abc import Callable, Hashable
+from functools import wraps
+from time import monotonic
+from types import FrameType
+from typing import Any
+
+import torch
+
+from pitfalls.capture.compat.identity import identify
+from pitfalls.capture.context import CaptureContext
+from pitfalls.capture.dispatcher import Dispatcher, site_of_model_call
+from pitfalls.capture.errors import tolerating
+from pitfalls.capture.events import Collector, ModuleCall
+from pitfalls.capture.steps.finder import Loop
+from pitfalls.capture.steps.limit import StepLimit
+from pitfalls.capture.stopwatch.losses import DeviceValues, Losses
+from pitfalls.capture.stopwatch.work import Work
+from pitfalls.probes.memory import HostMemory
+from pitfalls.probes.speed_probe import brief_speed_probe_s
+from pitfalls.store.records.process import PYTHON_BLOCK_BYTES, LoopFound
+from pitfalls.store.records.timed import Finish, Loaded, Start, TimedStep
+
+_ALWAYS_READ_STEPS = 32
+# A loader's workers and a GPU get ahead while we read, so readings must stay rare.
+_READING_SHARE = 0.03
+_SPEED_PROBE_EVERY_S = 5e-3
+_MAXRSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+
+
+def _off_the_clock(handler: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(handler)
+    def handle(self: "Stopwatch", *details: Any) -> Any:
+        self._stopped_at_s = monotonic()
+        result = handler(self, *details)
+        self._zero_s += monotonic() - self._stopped_at_s
+        return result
+
+    return handle
+
+
+class _Checkpoints(Collector):
+    """What the set-up loads, which tells whether a run goes on from the one before."""
+
+    def __init__(self, context: CaptureContext) -> None:
+        self._finder, self._recorder = context.finder, context.recorder
+
+    def before_load(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
+        if arguments and not self._finder.loops:
+            with tolerating(OSError, TypeError, ValueError):  # a buffer is no file
+                is_path = isinstance(arguments[0], str | os.PathLike)
+                path = arguments[0] if is_path else getattr(arguments[0], "name", "")
+                self._recorder.add(Loaded(os.fsdecode(path), os.stat(path).st_mtime_ns))
+
+
+class Stopwatch(Dispatcher):
+    def __init__(self, context: CaptureContext, limit: StepLimit, importing_since_s: float) -> None:
+        self._losses, self._work, self._on_device = Losses(), Work(), DeviceValues()
+        super().__init__(context, [self._losses, self._work, _Checkpoints(context)], limit)
+        self._memory = HostMemory()
+        self._idle_blocks = sys.getallocatedblocks()
+        self._zero_s = self._stopped_at_s = monotonic()
+        self._first_step_s = self._reading_s = self._probed_at_s = 0.0
+        self._steps = self._module_id = 0
+        self._recorder.add(
+            Start(self._zero_s - importing_since_s, self._memory.idle_resident_bytes)
+        )
+        with tolerating(OSError):
+            self._recorder.flush()
+
+    after_backward = _off_the_clock(Dispatcher.after_backward)
+    after_optimizer = _off_the_clock(Dispatcher.after_optimizer)
+
+    @_off_the_clock
+    def before_forward(
+        self, frame: FrameType, module: torch.nn.Module, inputs: Any, named_inputs: Any
+    ) -> ModuleCall | None:
+        call, self._module_id = None, id(module)
+        if not self._finder.is_inner_call(frame):
+            call = super().before_forward(frame, module, inputs, named_inputs)
+        if site_of_model_call(frame, module):
+            self._work.count(module, (*inputs, *named_inputs.values()))
+        return call
+
+    def passes(self, event: Hashable, is_forward: bool = False) -> bool:
+        return False
+
+    def is_inner_call(self, frame: FrameType) -> bool:
+        """Their inputs are work too."""
+        return False
+
+    def follow_this_thread(self) -> None:
+        """It takes no samples."""
+
+    def after_fetch(self, frame: FrameType, batch: Any) -> None:
+        """Only its memory. A worker's time counts where the loop waits, so this one does too."""
+        loop, now_s = self._finder.after_fetch(), monotonic()
+        if self._reading_s < _READING_SHARE * (now_s - self._zero_s) or loop.steps == 1:
+            self._note_loop(loop, frame)
+            memory: dict[str, int | None] = {"live_bytes": self._memory.live_bytes()}
+            self._recorder.add(TimedStep(loop.number, loop.steps, 0, now_s, self._whole(memory)))
+            self._reading_s += monotonic() - now_s
+
+    def _whole(self, memory: dict[str, int | None]) -> dict[str, int | None]:
+        """With Python's small objects, which the heap's count leaves out."""
+        if self._memory.live_source != "rss" and (live_bytes := memory["live_bytes"]) is not None:
+            blocks = sys.getallocatedblocks() - self._idle_blocks
+            memory["live_bytes"] = live_bytes + PYTHON_BLOCK_BYTES * blocks
+        return memory
+
+    def _read_memory(self) -> dict[str, int | None]:
+        values: dict[str, int | None] = {}
+        with tolerating(OSError):
+            values |= self._whole(self._memory.read())
+            self._memory.reset_peak()
+            if values["peak_resident_bytes"] is None:  # so it is the highest since the start
+                highest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT_BYTES
+                values["peak_resident_bytes"] = highest - self._memory.idle_resident_bytes
+        if (device := self.context.device).uses_cuda:
+            values["device_allocated_bytes"] = device.live_bytes()
+            values["device_peak_bytes"] = device.peak_bytes()
+        return values
+
+    def _speed_probe_s(self, clock_s: float) -> float | None:
+        """A shared machine's speed changes from second to second."""
+        if clock_s - self._probed_at_s < _SPEED_PROBE_EVERY_S:
+            return None
+        self._probed_at_s = clock_s
+        return brief_speed_probe_s() or None
+
+    def _note_loop(self, loop: Loop, frame: FrameType) -> None:
+        if not self._recorded:
+            self._first_step_s = self._stopped_at_s - self._zero_s
+            self._recorder.add(identify(frame, self._memory.live_source))
+        if loop not in self._recorded:
+            self._recorder.add(LoopFound(loop.number, loop.kind))
+        self._recorded[loop] = loop.steps
+
+    def _on_step(self, loop: Loop, frame: FrameType) -> None:
+        clock_s = self._stopped_at_s - self._zero_s
+        self._note_loop(loop, frame)
+        memory: dict[str, int | None] = {}
+        can_afford = self._reading_s < _READING_SHARE * (clock_s - self._first_step_s)
+        if loop.steps <= _ALWAYS_READ_STEPS or can_afford:
+            started_s = monotonic()
+            memory = self._read_memory()
+            self._reading_s += (monotonic() - started_s) * (loop.steps > _ALWAYS_READ_STEPS)
+        if loop.kind == "training":
+            numbers = self._losses.take() | self._work.take_training()
+        else:
+            numbers = self._work.take_evaluation(self._module_id)
+        values, probe_s = self._on_device.keep(self._steps, numbers), self._speed_probe_s(clock_s)
+        self._recorder.add(
+            TimedStep(loop.number, loop.steps, clock_s, self._stopped_at_s, memory, values, probe_s)
+        )
+        self._steps += 1
+        with tolerating(OSError):
+            self._recorder.flush()  # now, since the session would do it on the clock
+
+    def on_process_end(self, error: BaseException | None) -> None:
+        on_device, gpu = self._on_device.read(), self.context.device.gpu_name
+        is_idle = self._finder.has_optimizer and not self._limit.updates
+        memory, threads = self._read_memory(), torch.get_num_threads()
+        self._recorder.add(Finish(monotonic(), memory, threads, gpu, on_device, is_idle))
