@@ -44,6 +44,23 @@ def test_a_script_that_was_built_to_get_a_wrong_verdict(entry, tmp_path):
     assert {x.name for x in STRESS.glob("*.*")} <= {x.name for x in tmp_path.iterdir()}
 
 
+RESUMING = """import json, pathlib, torch
+torch.manual_seed(0)
+state, model = pathlib.Path("state.json"), torch.nn.Linear(1, 1)
+runs = json.loads(state.read_text()) if state.exists() else 0
+for step in range(12):
+    (model(torch.ones(1)).sum() + {}).backward()
+state.write_text(json.dumps(runs + 1))
+"""
+
+
+@pytest.mark.parametrize("resumes", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_file_from_an_earlier_run_counts_if_it_changes_the_training(resumes, tmp_path, capsys):
+    name = script(tmp_path, RESUMING.format("runs" if resumes else 0))
+    main(["compare", name, name, *["--minutes", "1"] * (not resumes)])
+    assert ("Not compared: train.py resumes from state.json" in capsys.readouterr().out) is resumes
+
+
 @given(st.lists(st.text("ab '\"\\;|=$*", max_size=4), min_size=2, max_size=4))
 def test_a_side_is_split_as_a_shell_would(words):
     assert words_of(shlex.join(words)) == words

@@ -77,7 +77,7 @@ class Listener(Protocol):
     ) -> None: ...
 
 
-def attach(listener: Listener, attachments: ExitStack, *, only_times: bool) -> None:
+def attach(listener: Listener, attachments: ExitStack) -> None:
     nesting = listener.nesting
 
     def attach_to(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:
@@ -206,8 +206,6 @@ def attach(listener: Listener, attachments: ExitStack, *, only_times: bool) -> N
     attach_at(CREATE_FETCHER, create_fetcher)
     for path, event in _ANNOUNCEMENTS.items():
         attach_at(path, announcing(event))
-    if only_times:
-        attach_to(torch, "load", announcing(lambda to: to.before_load))
 
     hide_from_compiler(after_optimizer.__code__, with_callees=True)
     hide_from_compiler(gc_hook.timed(int).__code__, with_callees=True)

@@ -48,6 +48,8 @@ class Settings:
     grace_s: float = EVALUATION_GRACE_S
     only_times: bool = False
     """For a comparison: no collectors, and no samples."""
+    written_since_ns: int = 0
+    """For a comparison: the set-up's files are noted if they are newer."""
     is_for_block: bool = False
     """It starts in a process that is under way, and is over once its folder has gone."""
 
@@ -86,7 +88,7 @@ class Session:
 
     def _attach(self, writer: RecordingWriter) -> None:
         with ExitStack() as attachments:
-            attach(self, attachments, only_times=self.settings.only_times)
+            attach(self, attachments)
             dispatcher = self._begin(writer)
             if not self.settings.only_times:
                 dispatcher.context.sampler.start()
@@ -117,7 +119,9 @@ class Session:
             context.models.optimized,
         )
         if settings.only_times:
-            self._dispatcher = Stopwatch(context, limit, writer.created_s)
+            self._dispatcher = Stopwatch(
+                context, limit, writer.created_s, settings.written_since_ns
+            )
         else:
             self._dispatcher = Dispatcher(context, context.collectors(), limit)
         return self._dispatcher

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from pitfalls.analysis import stats
 from pitfalls.analysis.samples import Series
@@ -15,6 +15,9 @@ from pitfalls.store.script_comparison import SIDES
 _FIRST_DRIFT = 1e-5
 _DRIFT_PER_SQUARED_STEP = 2e-6
 _MOST_DRIFT = 1e-2
+# Where it begins as rounding and nothing else, single losses may part later, but not their level.
+_FIRST_STEPS = 20
+_MOST_DRIFT_OF_LEVEL = 0.05
 # Drift builds up. A gap this far above all before it has another cause.
 _MOST_JUMP = 1000
 _LEAST_JUMP_FROM = 1e-7
@@ -44,13 +47,17 @@ def drift_between(first: Series, second: Series) -> Losses:
     pair = np.stack([first[:steps], second[:steps]])
     sizes = np.abs(np.nan_to_num(pair)).max(0)
     scales = np.maximum(maximum_filter1d(sizes, _SCALE_STEPS), _LEAST_SCALE_SHARE * sizes.max())
-    gaps = np.nan_to_num(np.abs(pair[0] - pair[1])) / np.where(scales > 0, scales, 1)
-    gaps[np.isnan(pair[0]) != np.isnan(pair[1])] = np.inf
-    by_age = _DRIFT_PER_SQUARED_STEP * np.arange(1, steps + 1) ** 2
+    signed = np.nan_to_num(pair[0] - pair[1]) / np.where(scales > 0, scales, 1)
+    gaps = np.where(np.isnan(pair[0]) == np.isnan(pair[1]), np.abs(signed), np.inf)
+    by_age = np.maximum(_FIRST_DRIFT, _DRIFT_PER_SQUARED_STEP * np.arange(1, steps + 1) ** 2)
     earlier = np.maximum.accumulate([_LEAST_JUMP_FROM, *gaps[:-1]])
-    allowed = np.minimum(by_age.clip(_FIRST_DRIFT, _MOST_DRIFT), _MOST_JUMP * earlier)
+    departs = gaps > np.minimum(by_age, _MOST_JUMP * earlier)
+    if gaps[np.argmax(gaps > 0) :][:_FIRST_STEPS].max() <= _FIRST_DRIFT and not departs.any():
+        departs = np.abs(uniform_filter1d(signed, _FIRST_STEPS)) > _MOST_DRIFT_OF_LEVEL
+    else:
+        departs |= gaps > _MOST_DRIFT
     gap = float(gaps.max())
-    if len(departures := np.flatnonzero(gaps > allowed)):
+    if len(departures := np.flatnonzero(departs)):
         return Losses("different", steps, gap, int(departures[0]) + 1)
     return Losses("close" if gap else "identical", steps, gap)
 

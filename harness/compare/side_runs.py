@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pitfalls.compare.family_memory import FamilyMemory
+from pitfalls.compare.script_data import ScriptData
+from pitfalls.compare.script_losses import drift_between
 from pitfalls.compare.script_work import agree, change_between_rounds
 from pitfalls.compare.timed_run import TimedRun
 from pitfalls.diagnose.engine.accepted import accepted_for
@@ -77,6 +79,7 @@ class SideRuns:
         self.last_run_s = 0.0
         self._output_tail = ""
         self._last_started_ns = 0
+        self._seed: int | None = None
 
     @contextmanager
     def _running(self, deadline_s: float, **settings: object) -> Iterator[_Run]:
@@ -133,8 +136,9 @@ class SideRuns:
         assert self.diagnosis is not None
         stored, started_ns = self._stored, time.time_ns()
         # The diagnosis has waited for a training already.
-        grace = {} if self.diagnosis.saw_training else {"grace_s": 0}
-        with self._running(deadline_s, only_times=True, **grace) as run:
+        settings = {} if self.diagnosis.saw_training else {"grace_s": 0}
+        settings["written_since_ns"] = self._last_started_ns
+        with self._running(deadline_s, only_times=True, **settings) as run:
             launch, recordings = run.folder.load()
             if Run(launch, recordings).ending not in GOOD_ENDINGS:
                 self._fail(run, has_run_out=False)
@@ -152,7 +156,7 @@ class SideRuns:
             if timed.finish.gpu:
                 stored.environment.gpu, stored.environment.device = timed.finish.gpu, "cuda"
 
-        self._check_files([x for one in recordings for x in one.of(Loaded)], started_ns)
+        self._check_resuming(timed, started_ns)
         diagnosed, steps = self.diagnosis.steps, timed.counted_steps
         if not trial.was_stopped and not agree(diagnosed, steps):
             self._give_up(
@@ -161,11 +165,18 @@ class SideRuns:
         if change := change_between_rounds([x for x in stored.trials if x.variant == self._side]):
             self._give_up(f"{change}. {_RESUMES}")
 
-    def _check_files(self, loaded: list[Loaded], started_ns: int) -> None:
-        """A cache is written once. A checkpoint has been written anew before each round."""
-        since_ns, self._last_started_ns = self._last_started_ns, started_ns
-        for file in (x for x in loaded if since_ns and since_ns < x.modified_ns < started_ns):
-            self._give_up(
-                f"resumes from {os.path.basename(file.name)}, which an earlier run wrote, and so "
-                "does other work in each round. Turn that off, and compare again"
-            )
+    def _check_resuming(self, timed: TimedRun, started_ns: int) -> None:
+        """A cache is written once. A checkpoint is newer in each round, and the losses show it."""
+        self._last_started_ns, earlier_seed = started_ns, self._seed
+        self._seed = timed.finish.seed if timed.finish else None
+        data = ScriptData(self._stored)
+        losses = [data.series(trial, "loss") for trial in data.runs(self._side)[-2:]]
+        if len(losses) < 2 or not all(map(len, losses)) or drift_between(*losses).are_alike:
+            return
+        for file in (x for one in timed.recordings for x in one.of(Loaded)):
+            # Without a seed, other losses prove nothing, and the file may be a mere log.
+            if file.modified_ns < started_ns and (file.by_torch or self._seed == earlier_seed):
+                self._give_up(
+                    f"resumes from {os.path.basename(file.name)}, which an earlier run wrote, and "
+                    "so does other work in each round. Turn that off, and compare again"
+                )

@@ -1,6 +1,5 @@
 """A watch for comparisons. It finds the same steps, and reads only time, memory, work and loss."""
 
-import os
 import resource
 import sys
 from collections.abc import Callable, Hashable
@@ -15,15 +14,16 @@ from pitfalls.capture.compat.identity import identify
 from pitfalls.capture.context import CaptureContext
 from pitfalls.capture.dispatcher import Dispatcher, site_of_model_call
 from pitfalls.capture.errors import tolerating
-from pitfalls.capture.events import Collector, ModuleCall
+from pitfalls.capture.events import ModuleCall
 from pitfalls.capture.steps.finder import Loop
 from pitfalls.capture.steps.limit import StepLimit
+from pitfalls.capture.stopwatch.inherited_files import InheritedFiles
 from pitfalls.capture.stopwatch.losses import DeviceValues, Losses
 from pitfalls.capture.stopwatch.work import Work
 from pitfalls.probes.memory import HostMemory
 from pitfalls.probes.speed_probe import brief_speed_probe_s
 from pitfalls.store.records.process import PYTHON_BLOCK_BYTES, LoopFound
-from pitfalls.store.records.timed import Finish, Loaded, Start, TimedStep
+from pitfalls.store.records.timed import Finish, Start, TimedStep
 
 _ALWAYS_READ_STEPS = 32
 # A loader's workers and a GPU get ahead while we read, so readings must stay rare.
@@ -43,24 +43,17 @@ def _off_the_clock(handler: Callable[..., Any]) -> Callable[..., Any]:
     return handle
 
 
-class _Checkpoints(Collector):
-    """What the set-up loads, which tells whether a run goes on from the one before."""
-
-    def __init__(self, context: CaptureContext) -> None:
-        self._finder, self._recorder = context.finder, context.recorder
-
-    def before_load(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
-        if arguments and not self._finder.loops:
-            with tolerating(OSError, TypeError, ValueError):  # a buffer is no file
-                is_path = isinstance(arguments[0], str | os.PathLike)
-                path = arguments[0] if is_path else getattr(arguments[0], "name", "")
-                self._recorder.add(Loaded(os.fsdecode(path), os.stat(path).st_mtime_ns))
-
-
 class Stopwatch(Dispatcher):
-    def __init__(self, context: CaptureContext, limit: StepLimit, importing_since_s: float) -> None:
+    def __init__(
+        self,
+        context: CaptureContext,
+        limit: StepLimit,
+        importing_since_s: float,
+        written_since_ns: int,
+    ) -> None:
         self._losses, self._work, self._on_device = Losses(), Work(), DeviceValues()
-        super().__init__(context, [self._losses, self._work, _Checkpoints(context)], limit)
+        self._files = InheritedFiles(context.recorder, written_since_ns)
+        super().__init__(context, [self._losses, self._work, self._files], limit)
         self._memory = HostMemory()
         self._idle_blocks = sys.getallocatedblocks()
         self._zero_s = self._stopped_at_s = monotonic()
@@ -134,6 +127,7 @@ class Stopwatch(Dispatcher):
 
     def _note_loop(self, loop: Loop, frame: FrameType) -> None:
         if not self._recorded:
+            self._files.close()
             self._first_step_s = self._stopped_at_s - self._zero_s
             self._recorder.add(identify(frame, self._memory.live_source))
         if loop not in self._recorded:
@@ -165,4 +159,6 @@ class Stopwatch(Dispatcher):
         on_device, gpu = self._on_device.read(), self.context.device.gpu_name
         is_idle = self._finder.has_optimizer and not self._limit.updates
         memory, threads = self._read_memory(), torch.get_num_threads()
-        self._recorder.add(Finish(monotonic(), memory, threads, gpu, on_device, is_idle))
+        self._recorder.add(
+            Finish(monotonic(), memory, threads, gpu, on_device, is_idle, torch.initial_seed())
+        )

@@ -16,10 +16,11 @@ class Start(Record, tag="Start", keeps="latest"):
 
 @dataclass(frozen=True)
 class Loaded(Record, tag="Loaded", keeps="series"):
-    """A file that `torch.load` read before the first step."""
+    """A recent file that the set-up has read."""
 
     name: str
     modified_ns: int
+    by_torch: bool
 
 
 @dataclass(frozen=True)
@@ -47,3 +48,4 @@ class Finish(Record, tag="Finish", keeps="latest"):
     """By name, and by the place of their `TimedStep` among all."""
     has_idle_optimizer: bool
     """One was built, and no weight was ever updated."""
+    seed: int
