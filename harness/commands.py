@@ -11,7 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NoReturn
 
-from pitfalls.errors import PitfallsError, UsageError, describe_unknown
+from pitfalls.errors import COULD_NOT_TELL_EXIT_CODE, PitfallsError, UsageError, describe_unknown
 from pitfalls.output import outliving_the_reader
 from pitfalls.signals import exiting_on_ctrl_c
 
@@ -161,6 +161,7 @@ def _compare(options: argparse.Namespace) -> int:
     print(comparison_text(comparison))
     if not comparison.compared:
         print("Warning: no cell of these runs is comparable.", file=sys.stderr)
+        return COULD_NOT_TELL_EXIT_CODE
     return 1 if comparison.regressions else 0
 
 

@@ -7,6 +7,8 @@ from pydantic import ValidationError
 
 from pitfalls.devices import DEVICE_TYPES
 
+COULD_NOT_TELL_EXIT_CODE = 4
+
 
 class PitfallsError(Exception):
     """The command was sound but could not be carried out."""

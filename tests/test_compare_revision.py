@@ -47,10 +47,11 @@ def tree(tmp_path, monkeypatch):
     return tmp_path / "project"
 
 
-SHOWING = """import importlib.util, json, pathlib, subprocess, sys
+SHOWING = """import json, pathlib, shutil, subprocess, sys
 import beside, installed.inner, deleted, grown, vendored.part
 shown = [x.AGE for x in (beside, installed.inner, deleted, grown, vendored.part)]
 shown += [pathlib.Path(x).read_text() for x in (*sys.argv[2:], "data/set", "../outside")]
+shutil.rmtree("data")
 shown.append(subprocess.getoutput("git rev-parse HEAD"))
 try:
     import installed.added

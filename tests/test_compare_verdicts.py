@@ -370,3 +370,16 @@ def test_on_a_gpu_the_hosts_memory_is_judged_too():
     stored = comparison(3, device | {"leak_bytes": MIB}, before=device)
     stored.environment.device = "cuda"
     assert as_markdown(ScriptChanges(stored)).startswith("Regression: growth of host memory")
+
+
+def test_fewer_steps_are_no_early_stop_once_the_data_is_no_longer_read_twice():
+    stored = comparison(6, UNSEEDED | {"steps": 200}, before=UNSEEDED | {"steps": 400})
+    stored.before.looks = [Look(findings=[found("duplicated_data")], could_tell=True)]
+    stored.after.looks = [Look(findings=[], could_tell=True)]
+    assert as_markdown(ScriptChanges(stored)).startswith("Improvement: whole run 5 s → 3 s")
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(12, "no_change"), (40, "regression")])
+def test_a_little_garbage_in_a_few_steps_is_no_leak(steps, verdict):
+    stored = comparison(3, {"steps": steps, "leak_bytes": 6000}, before={"steps": steps})
+    assert ScriptChanges(stored).verdict == verdict

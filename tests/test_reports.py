@@ -194,8 +194,8 @@ def test_runs_stand_side_by_side_and_are_never_pooled(tmp_path):
         ({"buggy": [3.0, 9.0, 30.0]}, 0, "0 regressions"),
         ({"fixed": [0.5, 0.51, 0.49]}, 0, "improvement"),
         ({"buggy": FAST}, 1, "reproduced | not_reproduced"),
-        ({"buggy": [6.0, 6.1, 5.9], "sha256": "1"}, 0, "source changed"),
-        ({"buggy": [6.0, 6.1, 5.9], "steps": 7}, 0, "other steps"),
+        ({"buggy": [6.0, 6.1, 5.9], "sha256": "1"}, 4, "source changed"),
+        ({"buggy": [6.0, 6.1, 5.9], "steps": 7}, 4, "other steps"),
     ],
 )
 def test_compare(change, exit_code, words, tmp_path, capsys):

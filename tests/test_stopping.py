@@ -60,6 +60,11 @@ train(sgd().step, between=lambda: time.sleep(1))
     assert done.stdout.split()[-1] == "14"
 
 
+def test_the_heading_has_every_step_of_a_child(tmp_path):
+    text = 'multiprocessing.get_context("fork").Process(target=lambda: train(sgd().step)).start()'
+    assert diagnose(tmp_path, script(tmp_path, PRELUDE + text))[1]["steps"] == 999
+
+
 def test_a_script_that_swallows_the_stop_is_ended_and_loses_nothing_that_it_wrote(tmp_path):
     text = """
 errors, update, log = [], sgd().step, open("log", "w")

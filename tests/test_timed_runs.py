@@ -133,6 +133,21 @@ def test_the_first_loss_that_is_not_finite(timed_here):
     assert (trial.first_nonfinite_step, trial.steps["loss"].index(None)) == (4, 3)
 
 
+@pytest.mark.parametrize(("value", "step"), [("nan", 6), ("-inf", None)])
+def test_an_evaluations_output_may_have_a_mask_and_no_nan(value, step, timed_here):
+    text = f"""import torch
+model = torch.nn.Sequential(torch.nn.Identity())
+for step in range(9):
+    model(torch.full((7, 2), float("{value}") if step == 5 else 1.0))
+"""
+    trial = timed_here(text)
+    assert (trial.first_nonfinite_step, trial.trains, trial.steps["samples"]) == (
+        step,
+        False,
+        [7] * 8,
+    )
+
+
 WORKERS = """import sys, time, torch
 shared, kept, workers = torch.ones(200 * 2**18), [], int(sys.argv[1])
 class Data(torch.utils.data.Dataset):

@@ -88,6 +88,9 @@ class Dispatcher:
 
     def close(self) -> None:
         self._exits.close()
+        self.record_step_counts()
+
+    def record_step_counts(self) -> None:
         for loop in self._finder.loops.values():
             if self._recorded.get(loop, loop.steps) != loop.steps:
                 self._recorder.add(Step(loop.number, loop.steps))

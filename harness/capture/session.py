@@ -137,7 +137,9 @@ class Session:
 
     def _record_last_figures(self, error: BaseException | None) -> None:
         if self._dispatcher is not None and not self._has_stopped:
-            self.guard(self._dispatcher.on_process_end, error)
+            dispatcher = self._dispatcher
+            self.guard(dispatcher.on_process_end, error)
+            self.guard(dispatcher.record_step_counts)  # a child is never closed
             with tolerating(OSError):
                 self._writer.flush()
 

@@ -20,10 +20,10 @@ from pitfalls.compare.rounds import Rounds
 from pitfalls.compare.script_changes import ScriptChanges, Verdict
 from pitfalls.compare.script_wording import as_markdown
 from pitfalls.compare.sides import publishable, shown_side, side_target, words_of
-from pitfalls.diagnose.entry.command import COULD_NOT_TELL_EXIT_CODE, SCRIPT_FAILED_EXIT_CODE
+from pitfalls.diagnose.entry.command import SCRIPT_FAILED_EXIT_CODE
 from pitfalls.diagnose.launch.target import Target
 from pitfalls.diagnose.model import LEAST_STEPS
-from pitfalls.errors import UsageError, describe_unknown
+from pitfalls.errors import COULD_NOT_TELL_EXIT_CODE, UsageError, describe_unknown
 from pitfalls.probes.machine import cpu_name, installed_version, system_name
 from pitfalls.signals import INTERRUPTED_EXIT_CODE, handling, stop_signals
 from pitfalls.store.privacy import as_unicode

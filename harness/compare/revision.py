@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from pitfalls.diagnose.launch.script import scratch_folder
@@ -13,6 +14,7 @@ from pitfalls.diagnose.launch.target import SOURCE_SUFFIXES, Target
 from pitfalls.errors import UsageError
 
 _SUBMODULE_MODE = "160000"
+_MOST_MIRRORED_ENTRIES = 1000
 
 
 def _git(folder: Path, *arguments: str | Path, index: Path | None = None) -> str:
@@ -31,20 +33,27 @@ def _git(folder: Path, *arguments: str | Path, index: Path | None = None) -> str
     return os.fsdecode(done.stdout).rstrip("\n")
 
 
+def _is_small_folder(path: Path) -> bool:
+    is_folder = path.is_dir() and not path.is_symlink()
+    return is_folder and not next(islice(path.rglob("*"), _MOST_MIRRORED_ENTRIES, None), None)
+
+
 def _link(original: Path, copy: Path) -> None:
     """What the revision has itself is kept, and so is a module that has become a package since."""
     if original.name in ("__pycache__", ".git"):
         return
-    if copy.is_dir() and not copy.is_symlink() and original.is_dir():
-        for inner in original.iterdir():
-            _link(inner, copy / inner.name)
-    elif not os.path.lexists(copy) and not Path(f"{copy}.py").exists():
+    if not os.path.lexists(copy) and not Path(f"{copy}.py").exists():
         with suppress(NotADirectoryError, FileExistsError):
             copy.parent.mkdir(parents=True, exist_ok=True)
-            if original.is_file() and original.suffix.lower() in SOURCE_SUFFIXES:
+            if _is_small_folder(original) and os.access(original, os.R_OK):
+                copy.mkdir()  # so that the old side's outputs go with it, and rmtree works
+            elif original.is_file() and original.suffix.lower() in SOURCE_SUFFIXES:
                 shutil.copy2(original, copy)  # or it would look for its neighbours at today's
             else:
                 copy.symlink_to(original)
+    if copy.is_dir() and not copy.is_symlink() and original.is_dir():
+        for inner in original.iterdir():
+            _link(inner, copy / inner.name)
 
 
 def _check_out(tree: Path, commit: str, copy: Path) -> None:

@@ -97,13 +97,14 @@ class Rounds:
             self._sides["after"].show_output("did not finish the training")
 
     def _announce(self) -> None:
-        runs, length = 2 + 2 * LOOKS[0], f"for {self._step_limit} steps"
-        if not self._step_limit:
-            length = "each to its end (--steps N stops them sooner)"
-        limit = f"{USUAL_MINUTES} minutes, or as long as those {runs} need. --minutes sets a limit"
+        runs = 2 + 2 * LOOKS[0]
+        length = f"of {self._step_limit} steps" if self._step_limit else "to the script's end"
+        limit = f"{USUAL_MINUTES} minutes, unless those {runs} need longer"
         if self._minutes:
             limit = _duration(60 * self._minutes)
-        _say(f"This takes {runs} runs or more, {length}, and at most {limit}.")
+        _say(f"This takes {runs} or more runs {length}, and at most {limit}.")
+        if not (self._step_limit or self._minutes):
+            _say("--steps N or --minutes M shortens it.")
 
     def run(self) -> None:
         """The diagnoses come first, and so fill any cache that a script has."""

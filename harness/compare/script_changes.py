@@ -10,6 +10,7 @@ from pitfalls.compare.script_findings import FindingChanges, finding_changes, wa
 from pitfalls.compare.script_losses import Losses, losses_of
 from pitfalls.compare.script_measures import LEAST_ROUNDS, ROUNDS_PAST_LUCK, Change, Measures
 from pitfalls.compare.script_work import SAME_SHARE, Work, agree, work_of
+from pitfalls.diagnose.checks.duplicated_data import KIND as DUPLICATED_DATA
 from pitfalls.diagnose.model import LEAST_STEPS
 from pitfalls.store.script_comparison import Found, ScriptComparison
 
@@ -71,7 +72,7 @@ class ScriptChanges:
     def _does_less(self) -> bool:
         """Fewer steps with less in them, unless it has only stopped reading its data twice."""
         before, after = self.work.steps
-        if before - after <= 1 or any(x.kind == "redundant_data" for x in self.findings.gone):
+        if before - after <= 1 or any(x.kind == DUPLICATED_DATA.name for x in self.findings.gone):
             return False
         return self.losses.are_alike or self.work.total_ratio < 1 - SAME_SHARE
 

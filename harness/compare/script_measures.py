@@ -20,7 +20,9 @@ from pitfalls.units import Unit
 LEAST_ROUNDS = 3
 # A process is fast or slow, large or small, by the luck of its heap. A few can all be lucky.
 ROUNDS_PAST_LUCK = 6
-LARGE_IN_MARGINS = 5
+_LARGE_IN_MARGINS = 5
+LEAST_GROWN_BYTES = 64 * 2**10
+"""Garbage that awaits the next collection can come to this, and in a few steps look like a leak."""
 # Higher than that of the shown interval, since each look is another chance of a false alarm.
 _PROOF_CONFIDENCE = 0.999
 
@@ -94,7 +96,7 @@ def _judged(
     outcome: Outcome = "same" if shown.within(*margins) else "unclear"
     if leaning and proof.within(low, high) is False:
         outcome = leaning
-    is_bounded = shown.within(at_most=LARGE_IN_MARGINS * margins[1])
+    is_bounded = shown.within(at_most=_LARGE_IN_MARGINS * margins[1])
     return replace(
         change, change=shown, outcome=outcome, leaning=leaning, may_be_much_worse=not is_bounded
     )
@@ -207,6 +209,10 @@ class Measures:
         """For the work of the smaller step. Memory that falls is no gain."""
         work, least = self._work, min(self._work.in_a_step)
         scales = [x / least for x in work.in_a_step]
+        steps = min(x.steps - x.warmup_steps for x in self._sides.values())
+        measure = replace(
+            measure, least_change=max(measure.least_change, LEAST_GROWN_BYTES / max(1, steps))
+        )
         if work.unit:
             amount = f"{least:,.0f} {work.unit.replace('_', ' ')}"
             measure = replace(measure, label=measure.label.replace("step", amount))

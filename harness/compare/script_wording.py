@@ -6,7 +6,14 @@ from pitfalls.analysis.claims import format_estimate
 from pitfalls.compare.run_changes import CONFIDENCE, LEAST_SHARE
 from pitfalls.compare.run_wording import section
 from pitfalls.compare.script_changes import ScriptChanges
-from pitfalls.compare.script_measures import GROWTH, LEAST_ROUNDS, PEAK, RUN_TIME, Change
+from pitfalls.compare.script_measures import (
+    GROWTH,
+    LEAST_GROWN_BYTES,
+    LEAST_ROUNDS,
+    PEAK,
+    RUN_TIME,
+    Change,
+)
 from pitfalls.compare.script_work import agree
 from pitfalls.devices import EMULATED_NOTICE
 from pitfalls.diagnose.render.wording import NO_TRAINING
@@ -20,10 +27,11 @@ METHOD = (
     "Each figure is a mean across fresh processes that ran in turn, with its 95% interval. Step "
     "times allow for the machine's changing speed, unless the scripts themselves affect it. "
     f"A change has its {CONFIDENCE:.0%} interval. It counts from {LEAST_SHARE:.0%} of before, and "
-    f"from {format_quantity(PEAK.least_change, 'bytes')} of peak, "
-    f"{format_quantity(GROWTH.least_change, 'bytes')} of growth or {RUN_TIME.least_change:g} s of "
-    "a whole run. Host memory is that of all the script's processes. One import of torch is left "
-    "out of it, and of the whole run."
+    f"from {RUN_TIME.least_change:g} s of a whole run, "
+    f"{format_quantity(PEAK.least_change, 'bytes')} of peak, or growth of "
+    f"{format_quantity(GROWTH.least_change, 'bytes')} a step and "
+    f"{format_quantity(LEAST_GROWN_BYTES, 'bytes')} in all. Host memory is that of all the "
+    "script's processes. It and the whole run leave out one import of torch."
 )
 _OUTCOMES = {"same": "no change", "unclear": "no change shown", None: "not compared"}
 _VERDICTS = {
@@ -80,6 +88,10 @@ def _amounts(changes: ScriptChanges) -> str:
     return f"{work.steps[1]:,.0f} steps{each[1]}, where before takes {work.steps[0]:,.0f}{each[0]}"
 
 
+def _results(changes: ScriptChanges) -> str:
+    return "losses" if any(x.trains for x in changes.stored.trials) else "outputs"
+
+
 def _faults(changes: ScriptChanges) -> list[str]:
     """What decides the verdict, whatever was measured."""
     stored = changes.stored
@@ -93,7 +105,7 @@ def _faults(changes: ScriptChanges) -> list[str]:
     breakages = {
         "no_training": "after never updates its weights",
         "stops_early": f"after stops training early, with {_amounts(changes)}",
-        "nonfinite_losses": "the losses of after are not finite, first in step "
+        "nonfinite_losses": f"the {_results(changes)} of after are not finite, first in step "
         f"{changes.first_nonfinite_step('after')}",
     }
     mismatches = {
@@ -110,7 +122,7 @@ def _faults(changes: ScriptChanges) -> list[str]:
 
 def _doubts(changes: ScriptChanges) -> list[str]:
     texts = {
-        "nonfinite_losses": "the losses of both scripts stop being finite",
+        "nonfinite_losses": f"the {_results(changes)} of both scripts stop being finite",
         "unknown_work": "neither inputs nor losses show that a step is the same work in both",
         "unmeasured": f"{_labels(changes.unmeasured)} could not be measured",
     }
@@ -206,7 +218,9 @@ def findings_table(changes: ScriptChanges) -> Table:
 
 def _about_the_work(changes: ScriptChanges) -> list[str]:
     work, trials, warnings = changes.work, changes.stored.trials, []
-    if any(x.was_stopped and x.trains is False and not any(x.steps["loss"]) for x in trials):
+    if any(
+        x.was_stopped and x.trains is False and not any(x.steps.get("loss", ())) for x in trials
+    ):
         warnings.append(NO_TRAINING)
     if changes.breakages or changes.verdict in ("error", "incomparable"):
         return warnings

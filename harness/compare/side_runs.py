@@ -28,6 +28,8 @@ from pitfalls.store.records.timed import Loaded
 from pitfalls.store.script_comparison import Failure, Found, Look, MeasureName, ScriptComparison
 
 _SHOWN_LOG_BYTES = 4000
+# A diagnosis does not record every step, and so can lack the last few after `os._exit`.
+_UNRECORDED_SHARE = 0.15
 _RESUMES = "If it resumes from what it saved, turn that off. If it stops by chance, use --steps"
 
 
@@ -158,7 +160,7 @@ class SideRuns:
 
         self._check_resuming(timed, started_ns)
         diagnosed, steps = self.diagnosis.steps, timed.counted_steps
-        if not trial.was_stopped and not agree(diagnosed, steps):
+        if not trial.was_stopped and not agree(diagnosed, steps, _UNRECORDED_SHARE):
             self._give_up(
                 f"took {diagnosed:,} steps in one run, and {steps:,} in another. {_RESUMES}"
             )

@@ -127,7 +127,7 @@ class TimedRun:
             values = step.values | {name: x[index] for name, x in on_device.items() if index in x}
             # The first step's backward passes are steps of their own, until an optimizer follows.
             if id(step) in wanted or "loss" in values:
-                for name in values.keys() & {"loss", *WORK_COLUMNS}:
+                for name in values.keys() & {"loss", "output_is_nan", *WORK_COLUMNS}:
                     sums[name] += values[name] * (ranks if name in _SUMMED_COLUMNS else 1)
             if id(step) in wanted:
                 row: dict[str, Any] = dict.fromkeys(("wall_s", "paused_s", "loss"))
@@ -175,7 +175,7 @@ class TimedRun:
         rows, first, last = self._rows(main, host_peaks), main.steps[0], main.steps[-1]
         self._add_growth_of_others(main, rows)
         for number, row in reversed(list(enumerate(rows, 1))):
-            if row["loss"] is not None and not math.isfinite(row["loss"]):
+            if row.pop("output_is_nan", False) or not math.isfinite(row["loss"] or 0):
                 trial.first_nonfinite_step, row["loss"] = number, None
         names = dict.fromkeys(name for row in rows for name in row)
         trial.steps = {name: [row.get(name) for row in rows] for name in names}

@@ -6,9 +6,20 @@ An editable install, an absolute PYTHONPATH or a link would lead an old revision
 import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from typing import Any
+
+_real_folder = cache(os.path.realpath)
+
+
+def _real(path: str) -> str:
+    """Quick, since only the old side pays for it, with each of thousands of imports."""
+    folder, name = os.path.split(os.path.abspath(path))
+    return (
+        os.path.realpath(path) if os.path.islink(path) else os.path.join(_real_folder(folder), name)
+    )
 
 
 class MovedModules:
@@ -17,11 +28,11 @@ class MovedModules:
 
     def _moved(self, path: str) -> str | None:
         """None outside the folder, and for what the copy only links to, such as a `.venv`."""
-        real = os.path.realpath(path)
+        real = _real(path)
         if not os.path.join(real, "").startswith(self._folder):
             return None
         moved = os.path.join(self._copy, real[len(self._folder) :])
-        return None if os.path.realpath(moved) == real else moved
+        return None if _real(moved) == real else moved
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: Any = None

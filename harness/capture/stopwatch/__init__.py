@@ -18,8 +18,8 @@ from pitfalls.capture.events import ModuleCall
 from pitfalls.capture.steps.finder import Loop
 from pitfalls.capture.steps.limit import StepLimit
 from pitfalls.capture.stopwatch.inherited_files import InheritedFiles
-from pitfalls.capture.stopwatch.losses import DeviceValues, Losses
-from pitfalls.capture.stopwatch.work import Work
+from pitfalls.capture.stopwatch.losses import DeviceValues, Losses, Number, number_of
+from pitfalls.capture.stopwatch.work import Work, data_in
 from pitfalls.probes.memory import HostMemory
 from pitfalls.probes.speed_probe import brief_speed_probe_s
 from pitfalls.store.records.process import PYTHON_BLOCK_BYTES, LoopFound
@@ -59,6 +59,7 @@ class Stopwatch(Dispatcher):
         self._zero_s = self._stopped_at_s = monotonic()
         self._first_step_s = self._reading_s = self._probed_at_s = 0.0
         self._steps = self._module_id = 0
+        self._output: dict[str, Number] = {}
         self._recorder.add(
             Start(self._zero_s - importing_since_s, self._memory.idle_resident_bytes)
         )
@@ -78,6 +79,17 @@ class Stopwatch(Dispatcher):
         if site_of_model_call(frame, module):
             self._work.count(module, (*inputs, *named_inputs.values()))
         return call
+
+    @_off_the_clock
+    def after_forward(
+        self, frame: FrameType, call: ModuleCall, module: torch.nn.Module, output: Any
+    ) -> None:
+        super().after_forward(frame, call, module, output)
+        if call.loop is not None:  # an evaluation has no loss that would show a NaN
+            for data in data_in(output)[:1]:
+                with tolerating(RuntimeError):
+                    if data.is_cpu or data.is_cuda:
+                        self._output = {"output_is_nan": number_of(data.detach().sum().isnan())}
 
     def passes(self, event: Hashable, is_forward: bool = False) -> bool:
         return False
@@ -146,7 +158,7 @@ class Stopwatch(Dispatcher):
         if loop.kind == "training":
             numbers = self._losses.take() | self._work.take_training()
         else:
-            numbers = self._work.take_evaluation(self._module_id)
+            numbers, self._output = self._work.take_evaluation(self._module_id) | self._output, {}
         values, probe_s = self._on_device.keep(self._steps, numbers), self._speed_probe_s(clock_s)
         self._recorder.add(
             TimedStep(loop.number, loop.steps, clock_s, self._stopped_at_s, memory, values, probe_s)

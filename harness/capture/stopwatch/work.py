@@ -18,7 +18,7 @@ _MOST_FIELDS = 8
 _COMPARED_FEATURES = 32
 
 
-def _data_in(value: Any, depth: int = _MOST_DEPTH) -> list[torch.Tensor]:
+def data_in(value: Any, depth: int = _MOST_DEPTH) -> list[torch.Tensor]:
     """All the tensors of a list, or the first field of anything else that has some."""
     if is_tensor(value):
         is_plain = not type_info(value).dispatches and not value.is_nested
@@ -27,14 +27,14 @@ def _data_in(value: Any, depth: int = _MOST_DEPTH) -> list[torch.Tensor]:
     if not depth or issubclass(type(value), torch.nn.Module):
         return []
     if base is list and list.__len__(value) and is_tensor(list.__getitem__(value, 0)):
-        return [x for item in list.__iter__(value) for x in _data_in(item, 0)]
+        return [x for item in list.__iter__(value) for x in data_in(item, 0)]
     if base in (list, tuple):
         fields = base.__iter__(value)
     elif base in (dict, object):
         fields = iter(dict.values(value if base is dict else attributes_of(value)))
     else:
         return []
-    found = (_data_in(x, depth - 1) for x, _ in zip(fields, range(_MOST_FIELDS), strict=False))
+    found = (data_in(x, depth - 1) for x, _ in zip(fields, range(_MOST_FIELDS), strict=False))
     return next(filter(None, found), [])
 
 
@@ -77,7 +77,7 @@ class Work(Collector):
 
     def count(self, module: Any, inputs: tuple[Any, ...]) -> None:
         with tolerating(RuntimeError):  # as inside torch.func
-            if tensors := _data_in(inputs):
+            if tensors := data_in(inputs):
                 self._count((id(module), torch.is_grad_enabled()), tensors)
 
     def _count(self, user: tuple[int, bool], tensors: list[torch.Tensor]) -> None:

@@ -10,23 +10,21 @@ from pitfalls.diagnose.engine.accepted import accepted_for
 from pitfalls.diagnose.engine.diagnosis import diagnosis_of
 from pitfalls.diagnose.entry.conclusion import conclude
 from pitfalls.diagnose.launch.script import run_script, scratch_folder
-from pitfalls.diagnose.launch.target import target_of
+from pitfalls.diagnose.launch.target import SOURCE_SUFFIXES, target_of
 from pitfalls.diagnose.model import GOOD_ENDINGS, Diagnosis
 from pitfalls.diagnose.render.json_report import as_json
 from pitfalls.diagnose.render.text import as_text
-from pitfalls.errors import UsageError
+from pitfalls.errors import COULD_NOT_TELL_EXIT_CODE, UsageError
 from pitfalls.files import write_to_users_path
 from pitfalls.output import outliving_the_reader
 from pitfalls.store.diagnosis_folder import PAGE_NAME, REPORT_NAME, DiagnosisFolder, Launch
 
 SCRIPT_FAILED_EXIT_CODE = 3
-COULD_NOT_TELL_EXIT_CODE = 4
 _USAGE = (
     "pitfalls diagnose [--steps N] [--json FILE] [--out DIR] [--ignore KIND] [--strict] "
     "[--all-notes] [NAME=value ...] (script.py | notebook.ipynb | -m module | command) [args ...]"
 )
 _TAKE_A_VALUE = ("--steps", "--json", "--out", "--ignore")
-_SOURCE_SUFFIXES = (".py", ".ipynb")
 
 
 def _parse(arguments: list[str], parser_class: type[argparse.ArgumentParser]) -> argparse.Namespace:
@@ -72,7 +70,7 @@ def _check_json_path(path: Path, inputs: list[str]) -> None:
         os.path.isfile(word) and path.samefile(word) for word in inputs
     )
     suffixes = (path.suffix.lower(), Path(os.path.realpath(path)).suffix.lower())
-    if is_input or any(suffix in _SOURCE_SUFFIXES for suffix in suffixes):
+    if is_input or any(suffix in SOURCE_SUFFIXES for suffix in suffixes):
         raise UsageError(f"--json: refusing to overwrite {path} with the report")
 
 
