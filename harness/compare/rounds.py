@@ -44,12 +44,6 @@ class Rounds:
             self._out.write(self._stored)
 
     @property
-    def _can_go_on(self) -> bool:
-        stored = self._stored
-        has_ended = stored.after.failure or stored.obstacle
-        return not has_ended and ScriptChanges(stored).verdict != "error"
-
-    @property
     def _round_s(self) -> float:
         working = (x for side, x in self._sides.items() if not self._stored.scripts[side].failure)
         return sum(x.last_run_s for x in working)
@@ -59,7 +53,7 @@ class Rounds:
 
     def _diagnose(self) -> None:
         for side, runs in self._sides.items():
-            if self._can_go_on:
+            if not self._stored.has_ended:
                 _say(f"Diagnosing {self._stored.scripts[side].name}")
                 runs.diagnose(self._cut_off_s)
                 self._check_steps_of_before()
@@ -78,13 +72,13 @@ class Rounds:
         # Each goes first once in two rounds, in a seeded order.
         is_swapped = (random.Random(repeat // 2).random() < 0.5) != repeat % 2
         for side in SIDES[::-1] if is_swapped else SIDES:
-            if self._can_go_on and not self._stored.scripts[side].failure:
+            if not (self._stored.has_ended or self._stored.scripts[side].failure):
                 self._sides[side].time(repeat, self._cut_off_s)
                 self._save()
 
     def _time(self) -> None:
         repeat = 0
-        while self._can_go_on and repeat < (changes := ScriptChanges(self._stored)).rounds_due:
+        while repeat < (changes := ScriptChanges(self._stored)).rounds_due:
             if repeat >= LOOKS[0] and not self._has_time_for_a_round():
                 raise OutOfTimeError
             if repeat in LOOKS:
@@ -93,7 +87,7 @@ class Rounds:
             _say(f"Timing, round {repeat + 1} of at least {changes.rounds_due}, {pace}")
             self._time_a_round(repeat)
             repeat += 1
-        if {"stops_early", "no_training"} & set(ScriptChanges(self._stored).breakages):
+        if {"stops_early", "no_training"} & set(changes.breakages):
             self._sides["after"].show_output("did not finish the training")
 
     def _announce(self) -> None:

@@ -201,7 +201,7 @@ class ScriptChanges:
     def rounds_due(self) -> int:
         """How many there must be in all before it looks again."""
         rounds, stored = self.rounds, self.stored
-        if stored.after.failure or stored.obstacle or self.verdict == "error":
+        if stored.has_ended:
             return rounds
         if self.breakages or self.mismatch:  # a second round shows whether a script resumes
             return max(rounds, 2)

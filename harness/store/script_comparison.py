@@ -95,6 +95,12 @@ class ScriptComparison(Strict):
     def scripts(self) -> dict[str, Script]:
         return dict(zip(SIDES, (self.before, self.after), strict=True))
 
+    @property
+    def has_ended(self) -> bool:
+        """No further run could change the verdict. If only before runs out of memory, one can."""
+        has_crashed = self.before.failure and self.before.failure.status != "oom"
+        return bool(has_crashed or self.after.failure or self.obstacle)
+
 
 @dataclass(frozen=True)
 class ComparisonFolder:
