@@ -110,7 +110,9 @@ class SideRuns:
         code = run.launch.exit_code or 0
         ending = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
         self.show_output(ending)
-        last_line = self._output_tail.rpartition("\n")[2][:300] if code > 0 else ""
+        # A launcher ends its report with a rule.
+        worded = [x for x in self._output_tail.split("\n") if any(map(str.isalpha, x))]
+        last_line = worded[-1].strip()[:300] if worded and code > 0 else ""
         cause = scrub(". ".join(filter(None, (f"it {ending}", last_line))))
         self._script.failure = Failure(status="oom" if has_run_out else "crashed", cause=cause)
 
