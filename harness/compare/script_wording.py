@@ -147,7 +147,7 @@ def headline(changes: ScriptChanges) -> str:
         if parts:
             parts += [f"{x.measure.label} is open at {_change_text(x)}" for x in unclear]
         else:
-            parts = [f"{_labels(unclear)} varied too much to rule one out"]
+            parts = [f"{_labels(unclear)} varied too much to rule out a change"]
     elif not parts and changes.rounds < LEAST_ROUNDS:
         parts = [f"it needs {LEAST_ROUNDS} rounds, and has {changes.rounds}"]
     elif not parts and changes.having("same"):
