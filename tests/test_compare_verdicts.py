@@ -379,7 +379,7 @@ def test_fewer_steps_are_no_early_stop_once_the_data_is_no_longer_read_twice():
     assert as_markdown(ScriptChanges(stored)).startswith("Improvement: whole run 5 s → 3 s")
 
 
-@pytest.mark.parametrize(("steps", "verdict"), [(12, "no_change"), (40, "regression")])
-def test_a_little_garbage_in_a_few_steps_is_no_leak(steps, verdict):
+@pytest.mark.parametrize("steps", [12, 40])
+def test_a_small_leak_counts_however_few_the_steps(steps):
     stored = comparison(3, {"steps": steps, "leak_bytes": 6000}, before={"steps": steps})
-    assert ScriptChanges(stored).verdict == verdict
+    assert ScriptChanges(stored).verdict == "regression"

@@ -21,8 +21,6 @@ LEAST_ROUNDS = 3
 # A process is fast or slow, large or small, by the luck of its heap. A few can all be lucky.
 ROUNDS_PAST_LUCK = 6
 _LARGE_IN_MARGINS = 5
-LEAST_GROWN_BYTES = 64 * 2**10
-"""Garbage that awaits the next collection can come to this, and in a few steps look like a leak."""
 # Higher than that of the shown interval, since each look is another chance of a false alarm.
 _PROOF_CONFIDENCE = 0.999
 
@@ -209,10 +207,6 @@ class Measures:
         """For the work of the smaller step. Memory that falls is no gain."""
         work, least = self._work, min(self._work.in_a_step)
         scales = [x / least for x in work.in_a_step]
-        steps = min(x.steps - x.warmup_steps for x in self._sides.values())
-        measure = replace(
-            measure, least_change=max(measure.least_change, LEAST_GROWN_BYTES / max(1, steps))
-        )
         if work.unit:
             amount = f"{least:,.0f} {work.unit.replace('_', ' ')}"
             measure = replace(measure, label=measure.label.replace("step", amount))

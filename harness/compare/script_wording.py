@@ -8,7 +8,6 @@ from pitfalls.compare.run_wording import section
 from pitfalls.compare.script_changes import ScriptChanges
 from pitfalls.compare.script_measures import (
     GROWTH,
-    LEAST_GROWN_BYTES,
     LEAST_ROUNDS,
     PEAK,
     RUN_TIME,
@@ -29,8 +28,8 @@ METHOD = (
     f"A change has its {CONFIDENCE:.0%} interval. It counts from {LEAST_SHARE:.0%} of before, and "
     f"from {RUN_TIME.least_change:g} s of a whole run, "
     f"{format_quantity(PEAK.least_change, 'bytes')} of peak, or growth of "
-    f"{format_quantity(GROWTH.least_change, 'bytes')} a step and "
-    f"{format_quantity(LEAST_GROWN_BYTES, 'bytes')} in all. Host memory is that of all the "
+    f"{format_quantity(GROWTH.least_change, 'bytes')} a step. "
+    "Host memory is that of all the "
     "script's processes. It and the whole run leave out one import of torch."
 )
 _OUTCOMES = {"same": "no change", "unclear": "no change shown", None: "not compared"}
