@@ -205,6 +205,6 @@ class ScriptChanges:
             return rounds
         if self.breakages or self.mismatch:  # a second round shows whether a script resumes
             return max(rounds, 2)
-        if rounds >= LOOKS[0] and not self.open_changes and rounds in LOOKS:
+        if rounds in LOOKS and not self.open_changes:
             return rounds
         return next((n for n in LOOKS if n > rounds), rounds)

@@ -98,7 +98,7 @@ class SideRuns:
                 raise KeyboardInterrupt
             if ended.was_late:
                 raise OutOfTimeError
-            self.last_run_s, self._output_tail = ended.ended_s - ended.started_s, _tail(log)
+            self.last_run_s, self._output_tail = ended.wall_s, _tail(log)
             yield _Run(folder, launch, memory)
 
     def show_output(self, ending: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pitfalls.compare.family_memory import FamilyMemory
 from pitfalls.store.diagnosis_folder import Recording
-from pitfalls.store.records.process import Identity, LoopDropped, LoopFound, Stopped
+from pitfalls.store.records.process import Identity, Stopped
 from pitfalls.store.records.timed import WORK_COLUMNS, Finish, Start, TimedStep
 from pitfalls.store.script_comparison import TimedTrial
 
@@ -27,18 +27,15 @@ class _Process:
     recording: Recording
 
     @cached_property
-    def _kinds(self) -> dict[int, str]:
-        dropped = {record.loop for record in self.recording.of(LoopDropped)}
-        return {x.loop: x.kind for x in self.recording.of(LoopFound) if x.loop not in dropped}
-
-    @cached_property
     def kind(self) -> str:
-        return next((x for x in ("training", "forward") if x in self._kinds.values()), "fetch")
+        kinds = self.recording.loop_kinds.values()
+        return next((x for x in ("training", "forward") if x in kinds), "fetch")
 
     @cached_property
     def steps(self) -> list[TimedStep]:
         """Those of its training, if it has any."""
-        return [x for x in self.recording.of(TimedStep) if self._kinds.get(x.loop) == self.kind]
+        kinds = self.recording.loop_kinds
+        return [x for x in self.recording.of(TimedStep) if kinds.get(x.loop) == self.kind]
 
     @property
     def identity(self) -> Identity:

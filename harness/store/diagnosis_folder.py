@@ -30,7 +30,7 @@ from pitfalls.store.records import (
     timed,
 )
 from pitfalls.store.records.location import Location
-from pitfalls.store.records.process import Header
+from pitfalls.store.records.process import Header, LoopDropped, LoopFound, LoopKind
 from pitfalls.store.records.writer import (
     CUT_SUFFIX,
     PROCESSES_FOLDER,
@@ -112,6 +112,12 @@ class Recording:
 
     def last(self, kind: type[_R]) -> _R | None:
         return next(reversed(self.of(kind)), None)
+
+    @cached_property
+    def loop_kinds(self) -> dict[int, LoopKind]:
+        """By loop, without those that turned out to be parts of a step."""
+        dropped = {record.loop for record in self.of(LoopDropped)}
+        return {x.loop: x.kind for x in self.of(LoopFound) if x.loop not in dropped}
 
 
 @cache

@@ -46,6 +46,8 @@ class StepLimit:
 
     def note_lone_backward(self, loop: Loop) -> None:
         """A compiled optimizer, or an update by hand, shows only in the weights."""
+        if loop.updates and not self._steps:  # without a limit, only the first one matters
+            return
         version = sum(version_of(x) or 0 for x in self._optimized().values())
         has_moved = self._weights_version not in (None, version)
         self._weights_version = version

@@ -36,8 +36,7 @@ class Unattended:
 
 @dataclass(frozen=True)
 class Ended:
-    started_s: float
-    ended_s: float
+    wall_s: float
     was_interrupted: bool
     """We were told to stop meanwhile. The script may have caught that, and ended well."""
     was_late: bool
@@ -110,4 +109,4 @@ def run_script(
             folder.write_launch(launch)
             if unattended:
                 family.send(signal.SIGTERM)
-    return Ended(started_s, now_s, not relay.heard.isdisjoint(stop_signals()), is_late)
+    return Ended(now_s - started_s, not relay.heard.isdisjoint(stop_signals()), is_late)

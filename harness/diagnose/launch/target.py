@@ -50,7 +50,7 @@ def _module_target(name: str, environment: Mapping[str, str]) -> Target:
     raise UsageError(f"cannot find the module {name}")
 
 
-def find_program(name: str, environment: Mapping[str, str]) -> str | None:
+def _find_program(name: str, environment: Mapping[str, str]) -> str | None:
     """This environment's comes first, as if it were activated."""
     own = os.pathsep.join((os.path.dirname(sys.executable), os.environ.get("PATH", "")))
     return shutil.which(name, path=environment.get("PATH", own))
@@ -94,7 +94,7 @@ def _file_target(name: str) -> Target:
 
 def _program_target(name: str, arguments: Sequence[str], environment: Mapping[str, str]) -> Target:
     """It goes by the name of the script that it is given, as in `torchrun train.py`."""
-    if (program := find_program(name, environment)) is None:
+    if (program := _find_program(name, environment)) is None:
         what = "script" if name.lower().endswith(SOURCE_SUFFIXES) else "script or command"
         raise UsageError(f"cannot find the {what} {name}")
     scripts = (x for x in arguments if x.lower().endswith(SOURCE_SUFFIXES) and os.path.isfile(x))

@@ -10,7 +10,7 @@ import numpy as np
 from pitfalls.analysis.series import Series
 from pitfalls.store.diagnosis_folder import Recording
 from pitfalls.store.records.heap import HeapSnapshot
-from pitfalls.store.records.process import LoopDropped, LoopFound, LoopKind, Step
+from pitfalls.store.records.process import LoopKind, Step
 
 _WARM_UP_STEPS = 3
 
@@ -58,8 +58,7 @@ class Moment:
 
 class Timeline:
     def __init__(self, recording: Recording) -> None:
-        dropped = {record.loop for record in recording.of(LoopDropped)}
-        kinds = {x.loop: x.kind for x in recording.of(LoopFound) if x.loop not in dropped}
+        kinds = recording.loop_kinds
         steps, step = dict.fromkeys(kinds, 0), Step(-1, 0)
         measured: dict[int, list[tuple[Step, int]]] = {loop: [] for loop in kinds}
         moments, self.last_loop = [], None
