@@ -1,15 +1,18 @@
 """`pitfalls export`. That each case's script gives its losses is in test_case_claims.py."""
 
+import gc
 import re
 import subprocess
 import sys
 
 import pytest
+import torch
 from forked_script import output_of
 from helpers import pitfalls, write_case
 
 from pitfalls.catalogue.discovery import built_in_cases
 from pitfalls.cli import main
+from pitfalls.export.measure import measure_variant
 from pitfalls.export.script import exported_script
 
 
@@ -34,6 +37,20 @@ def test_the_peak_covers_the_set_up(tmp_path):
     (tmp_path / "case.py").write_text(exported_script("checkpoint_load_twice", None, []))
     buggy, fixed = (output_of(tmp_path / "case.py", name) for name in ("buggy", "fixed"))
     assert figure(buggy, "peak memory") > 1.5 * figure(fixed, "peak memory") > 1.5 * 24
+
+
+def test_measuring_a_step_leaves_no_garbage_that_would_read_as_growth(monkeypatch):
+    monkeypatch.setattr("pitfalls.export.measure.start_afresh", lambda _: None)
+    collected = []
+
+    def idle(run):
+        for _ in run.steps():
+            collected.append(gc.collect())
+            yield 0.0
+
+    settings = {"workload": "main", "batch_size": 1, "steps": 6, "seed": 0, "params": {}}
+    measure_variant(idle, settings, torch.device("cpu"))
+    assert collected[1:] == [0] * 5
 
 
 def test_no_script_has_an_unknown_name_or_an_unused_import(tmp_path):

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import functools
 import gc
 import multiprocessing
 import os
@@ -25,6 +26,14 @@ def proc_bytes(path: str) -> dict[str, int]:
     return {row[0].rstrip(":"): int(row[1]) * 1024 for row in rows if row[-1] == "kB"}
 
 
+@functools.cache  # the classes that this makes would be garbage, and read as growth
+def find_mallinfo2() -> Any:
+    if mallinfo2 := getattr(ctypes.CDLL(None), "mallinfo2", None):
+        fields = [("sizes", ctypes.c_size_t * 10)]
+        mallinfo2.restype = type("Mallinfo2", (ctypes.Structure,), {"_fields_": fields})
+    return mallinfo2
+
+
 def live_and_peak_bytes(device: torch.device) -> tuple[float, float]:
     """NaN for what this system does not tell."""
     live = peak = float("nan")
@@ -39,9 +48,7 @@ def live_and_peak_bytes(device: torch.device) -> tuple[float, float]:
     elif sys.platform == "linux":
         status = proc_bytes("/proc/self/status")
         peak = status.get("VmHWM", peak) - status.get("RssFile", 0)  # less library code
-        if mallinfo2 := getattr(ctypes.CDLL(None), "mallinfo2", None):
-            fields = [("sizes", ctypes.c_size_t * 10)]
-            mallinfo2.restype = type("Mallinfo2", (ctypes.Structure,), {"_fields_": fields})
+        if mallinfo2 := find_mallinfo2():
             sizes = mallinfo2().sizes
             live = sizes[4] + sizes[7]  # in mapped blocks, and in the heap
     return live, peak
