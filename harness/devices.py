@@ -30,4 +30,4 @@ def device_of_rank(name: str, rank: int) -> str:
 
 
 def has_own_memory(name: str) -> bool:
-    return device_type(name) in ("cuda", "mps")
+    return device_type(name) in ("cuda", "mps", "xpu")

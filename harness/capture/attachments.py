@@ -19,12 +19,16 @@ from torch.utils.data import get_worker_info
 from torch.utils.hooks import RemovableHandle
 
 from pitfalls.capture import gc_hook
+from pitfalls.capture.compat.device.history import AllocatorHistory
 from pitfalls.capture.compat.dynamo import hide_from_compiler
 from pitfalls.capture.compat.torch_names import (
     CALL_METHODS,
     COMPILED_CALL,
     CREATE_FETCHER,
+    HISTORY_CALLS,
+    HISTORY_SNAPSHOT,
     LOADER_ITERATOR,
+    PEAK_RESETS,
     PLAIN_CALL,
     PROFILER_STARTS,
     RUN_BACKWARD,
@@ -49,6 +53,10 @@ _ANNOUNCEMENTS: dict[str, _Announcement] = {
     "autograd.set_detect_anomaly.__init__": lambda to: to.set_anomaly,
     "autograd.detect_anomaly.__enter__": lambda to: to.set_anomaly,
     **dict.fromkeys(PROFILER_STARTS, lambda to: to.own_profiler),
+    **dict.fromkeys(PEAK_RESETS, lambda to: to.own_memory_reset),
+    "cuda.graphs.CUDAGraph.capture_begin": lambda to: to.own_graph_capture,
+    "accelerator.graphs.Graph.capture_begin": lambda to: to.own_graph_capture,
+    "amp.GradScaler.scale": lambda to: to.scale_loss,
 }
 
 
@@ -68,6 +76,8 @@ class Listener(Protocol):
     ) -> None: ...
     def after_optimizer(self, frame: FrameType, optimizer: Any, /) -> None: ...
     def after_fetch(self, frame: FrameType, batch: Any, /) -> None: ...
+    def before_own_history(self) -> None: ...
+    def after_own_snapshot(self, snapshot: Any, /) -> None: ...
     def announce(
         self,
         event: Callable[[Collector], Callable[_Details, None]],
@@ -169,6 +179,25 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
 
         return wrap
 
+    def using_history(is_snapshot: bool) -> Callable[[Any], Callable[..., Any]]:
+        def wrap(original: Any) -> Callable[..., Any]:
+            def use(*args: Any, **kwargs: Any) -> Any:
+                if AllocatorHistory.is_calling:
+                    return original(*args, **kwargs)
+                listener.before_own_history()
+                try:
+                    result = original(*args, **kwargs)
+                except BaseException as error:
+                    hide_own_frame(error)
+                    raise
+                if is_snapshot:
+                    listener.after_own_snapshot(result)
+                return result
+
+            return use
+
+        return wrap
+
     def after_optimizer(optimizer: torch.optim.Optimizer, *_: object) -> None:
         if not is_compiling():
             listener.after_optimizer(sys._getframe(1), optimizer)
@@ -206,6 +235,8 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
     attach_at(CREATE_FETCHER, create_fetcher)
     for path, event in _ANNOUNCEMENTS.items():
         attach_at(path, announcing(event))
+    for path in HISTORY_CALLS:
+        attach_at(path, using_history(path == HISTORY_SNAPSHOT))
 
     hide_from_compiler(after_optimizer.__code__, with_callees=True)
     hide_from_compiler(gc_hook.timed(int).__code__, with_callees=True)

@@ -69,7 +69,7 @@ class CaptureContext:
             PeakMemory(recorder, finder, self.sampler, scheduler, models, metrics),
             Weights(recorder, models, device),
             BackwardPasses(recorder, tracer, scheduler),
-            GradientValues(recorder, finder, tracer, self.budgets),
+            GradientValues(recorder, finder, tracer, scheduler, device),
             GcCalls(recorder, finder),
             Figures(recorder),
             Holders(recorder, finder, tracer, self.snapshots, self.walker, metrics),

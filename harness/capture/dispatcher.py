@@ -15,6 +15,7 @@ from pitfalls.capture.compat.type_info import attributes_of, forget_types, is_mo
 from pitfalls.capture.context import CaptureContext
 from pitfalls.capture.events import Backward, Collector, ModuleCall, broadcast
 from pitfalls.capture.heap.graphs import nodes_of
+from pitfalls.capture.heap.models import tensors_of
 from pitfalls.capture.heap.snapshot import all_scopes, take_snapshot
 from pitfalls.capture.steps.call_sites import CallSite, site_of
 from pitfalls.capture.steps.fast_path import FastPath
@@ -53,7 +54,16 @@ class _Registry(Collector):
         self, context: CaptureContext, limit: StepLimit, follow_this_thread: Callable[[], None]
     ) -> None:
         self._models, self._finder, self._limit = context.models, context.finder, limit
-        self._follow_this_thread = follow_this_thread
+        self._device, self._follow_this_thread = context.device, follow_this_thread
+
+    def before_call(
+        self, frame: FrameType, call: ModuleCall, module: Any, inputs: list[Any]
+    ) -> None:
+        self._device.note(inputs if call.number else [*tensors_of(module), *inputs])
+
+    def after_backward(self, site: CallSite, outputs: Any, time_s: float) -> None:
+        if self._device.home is None:
+            self._device.note(outputs)
 
     def new_optimizer(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
         self._models.add_optimizer(arguments[0])
@@ -210,6 +220,7 @@ class Dispatcher:
         self._end_step(self._finder.after_fetch(), frame)
 
     def follow_this_thread(self) -> None:
+        self.context.tracker.explain_devices()  # while it is still the set-up
         self.context.sampler.follow_this_thread()
 
     def _end_step(self, loop: Loop | None, frame: FrameType) -> None:
@@ -221,6 +232,7 @@ class Dispatcher:
         context = self.context
         is_undisturbed = self._finder.loop is loop and self._looks == context.tracer.looks
         time_s = perf_counter() - self._step_started_s if is_undisturbed else None
+        context.tracker.end_step(loop.steps)
         self._finder.steps += 1
         if self._is_watched_closely:
             self._record_step(loop, frame, None)
@@ -245,9 +257,11 @@ class Dispatcher:
         context = self.context
         self.collectors.before_step_ends(loop)
         with context.budgets.steps:
-            before_bytes = context.metrics.last.all_live_bytes
+            before = context.metrics.last
             step = context.metrics.read(loop.number, loop.steps, time_s, len(self._input_shapes))
-            self._has_risen = step.all_live_bytes - before_bytes >= _RISE_BYTES
+            host_rise_bytes = step.all_live_bytes - before.all_live_bytes
+            device_rise_bytes = step.on_devices_bytes - before.on_devices_bytes
+            self._has_risen = max(host_rise_bytes, device_rise_bytes) >= _RISE_BYTES
             if self._live_source != context.metrics.live_source:
                 self._live_source = context.metrics.live_source
                 self._recorder.add(identify(frame, self._live_source))

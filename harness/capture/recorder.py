@@ -1,5 +1,6 @@
 """What a collector writes to: records, the locations in them, and gaps in the evidence."""
 
+from collections.abc import Callable
 from types import FrameType
 from typing import Literal, overload
 
@@ -12,7 +13,9 @@ from pitfalls.store.records.writer import RecordingWriter
 
 
 class Recorder:
-    def __init__(self, writer: RecordingWriter, start_folder: str) -> None:
+    def __init__(self, writer: RecordingWriter, start_folder: str, is_kept: bool) -> None:
+        """`is_kept`: the recording outlives the report."""
+        self._writer, self._is_kept = writer, is_kept
         self.add, self.add_now, self.flush = writer.add, writer.write_now, writer.flush
         self._gaps: dict[Source, str] = {}
         self._reasons: dict[tuple[Source, int | None], str | None] = {}
@@ -38,6 +41,10 @@ class Recorder:
 
     def stack(self, frame: FrameType) -> list[Location]:
         return [self.locate(line) for line in user_lines(frame)]
+
+    def keep_allocator_snapshot(self, content: Callable[[], bytes]) -> None:
+        if self._is_kept:
+            self._writer.replace_allocator_snapshot(content())
 
     def miss(self, source: Source, reason: str, loop: int | None = None) -> None:
         """A gap, unless the source is collected for the same loop, earlier or later."""

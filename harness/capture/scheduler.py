@@ -10,6 +10,7 @@ from pitfalls.capture.sampling.sampler import Sampler
 from pitfalls.capture.steps.finder import Loop
 from pitfalls.capture.tracing.operator_log import LoggedStep
 from pitfalls.capture.user_code import Line
+from pitfalls.store.records.time import WAITS
 
 _FIRST_SAMPLED_STEP = 2
 _MOST_SURE_SAMPLES = 6
@@ -25,7 +26,7 @@ _LARGE_PASS_BYTES = 12 * 2**20
 # A log's cost goes with the nodes, so many small ones do not make a pass large.
 _LARGE_NODE_BYTES = 64 * 1024
 _TORCHS_PHASES = ("backward", "optimizer")
-_TORCHS_WORK = ("layer", "import", "compile", "workers", "worker_wait", "device_wait")
+_TORCHS_WORK = ("layer", "import", "compile", "workers", "worker_wait", *WAITS)
 _LEAST_SAMPLES = 5
 _COSTLY_SHARE = 0.2
 _LINE_SHARE = 0.1
@@ -84,7 +85,7 @@ class Scheduler:
         if loop.steps < self._next_check.get(loop, 0):
             return wanted
         self._next_check[loop] = loop.steps * 3 // 2
-        known, peak = self._sampler.tracker.known, self._sampler.tracker.peak
+        known, peak = self._sampler.tracker.main.known, self._sampler.tracker.main.peak
         resting_bytes = known.parameter_bytes + known.state_bytes + known.other_bytes
         large_bytes = _LARGE_PASS_BYTES + _LARGE_NODE_BYTES * self.nodes_per_backward
         if wanted or (peak.size_bytes if peak else 0) - resting_bytes >= large_bytes:

@@ -50,6 +50,8 @@ class Settings:
     """For a comparison: no collectors, and no samples."""
     written_since_ns: int = 0
     """For a comparison: the set-up's files are noted if they are newer."""
+    is_kept: bool = False
+    """The folder outlives the report."""
     is_for_block: bool = False
     """It starts in a process that is under way, and is over once its folder has gone."""
 
@@ -108,7 +110,7 @@ class Session:
         self._thread_trains = self._has_stopped = False
         self._missed_events = 0
         settings, tracer = self.settings, Tracer(self.guard, self.nesting)
-        recorder = Recorder(writer, settings.start_folder)
+        recorder = Recorder(writer, settings.start_folder, settings.is_kept)
         self._note_known_gaps(recorder)
         context = CaptureContext(recorder, tracer, self._memory, settings.is_for_block)
         limit = StepLimit(
@@ -228,6 +230,15 @@ class Session:
     @_event
     def _announce(self, to: Dispatcher, event: Callable[[Collector], Any], details: Any) -> None:
         self.guard(event(to.collectors), *details)
+
+    def before_own_history(self) -> None:
+        if self._dispatcher is not None:
+            self.guard(self._dispatcher.context.tracker.explain_devices)
+            self.guard(self._dispatcher.context.tracker.devices.history.make_way)
+
+    def after_own_snapshot(self, snapshot: Any) -> None:
+        if self._dispatcher is not None:
+            self.guard(self._dispatcher.context.tracker.devices.history.remove_ours, snapshot)
 
     @_event
     def before_forward(
@@ -359,6 +370,11 @@ def _was_started_by_python(frame: FrameType) -> bool:
     return any(outer.f_code.co_filename == threading.__file__ for outer in stack(frame))
 
 
+def _before_fork() -> None:
+    if Session.attached:
+        Session.attached.announce(lambda to: to.before_fork)
+
+
 def _after_fork() -> None:
     """Python cannot take a fork handler back, so there is one for all sessions."""
     if Session.attached:
@@ -367,4 +383,4 @@ def _after_fork() -> None:
 
 for _method in (Session.announce, Session.awaits_backward):
     hide_from_compiler(_method.__code__, with_callees=True)
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -57,7 +57,7 @@ class Jumps:
         return step < last + (last - before) - margin
 
     def has_jumped(self, metrics: Step, step: int) -> bool:
-        self.live_bytes = live_bytes = metrics.all_live_bytes
+        self.live_bytes = live_bytes = metrics.all_live_bytes + metrics.on_devices_bytes
         descriptors = metrics.descriptors or 0
         if step <= _SET_UP_STEPS:
             self._top_bytes, self._top_descriptors = live_bytes, descriptors

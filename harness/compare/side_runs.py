@@ -158,7 +158,8 @@ class SideRuns:
         if timed.finish:
             stored.threads = timed.finish.threads
             if timed.finish.gpu:
-                stored.environment.gpu, stored.environment.device = timed.finish.gpu, "cuda"
+                stored.environment.gpu = timed.finish.gpu
+                stored.environment.device = timed.finish.device
 
         self._check_resuming(timed, started_ns)
         diagnosed, steps = self.diagnosis.steps, timed.counted_steps

@@ -12,7 +12,7 @@ import numpy as np
 from pitfalls.compare.family_memory import FamilyMemory
 from pitfalls.store.diagnosis_folder import Recording
 from pitfalls.store.records.process import Identity, Stopped
-from pitfalls.store.records.timed import WORK_COLUMNS, Finish, Start, TimedStep
+from pitfalls.store.records.timed import LAG, WORK_COLUMNS, Finish, Start, TimedStep
 from pitfalls.store.script_comparison import TimedTrial
 
 _HOST_PEAK, _DEVICE_PEAK = "peak_resident_bytes", "device_peak_bytes"
@@ -115,7 +115,7 @@ class TimedRun:
         rows: list[dict[str, Any]] = []
         peaks: defaultdict[str, int] = defaultdict(int)
         sums: defaultdict[str, float] = defaultdict(float)
-        last, seen_loops = None, set()
+        last, last_lag_s, seen_loops = None, 0.0, set()
         for index, step in enumerate(main.recording.of(TimedStep)):
             memory = step.memory | {_HOST_PEAK: host_peaks.get(id(step))}
             for name in (_HOST_PEAK, _DEVICE_PEAK):
@@ -128,14 +128,16 @@ class TimedRun:
                     sums[name] += values[name] * (ranks if name in _SUMMED_COLUMNS else 1)
             if id(step) in wanted:
                 row: dict[str, Any] = dict.fromkeys(("wall_s", "paused_s", "loss"))
+                lag_s = values.get(LAG, last_lag_s)  # a step ends when its queued work does
                 if last and step.loop in seen_loops:  # a first step cannot be told from its set-up
                     wall_s = step.clock_s - last.clock_s
                     paused_s = step.at_s - last.at_s - wall_s
+                    wall_s = max(0.0, wall_s + lag_s - last_lag_s)
                     row |= {"wall_s": round(wall_s, 9), "paused_s": round(paused_s, 7)}
                 row["yardstick_s"] = step.yardstick_s and round(step.yardstick_s, 9)
                 rows.append(row | memory | peaks | sums)
                 seen_loops.add(step.loop)
-                last = step
+                last, last_lag_s = step, lag_s
                 peaks.clear()
                 sums.clear()
         return rows

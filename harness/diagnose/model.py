@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, cast, get_args
 
 from pitfalls.store.records.coverage import Source
 from pitfalls.store.records.location import Location
-from pitfalls.store.records.memory import Peak
+from pitfalls.store.records.memory import HOST, Peak
 from pitfalls.store.records.time import Phase
 from pitfalls.units import Unit, format_quantity
 
@@ -42,6 +42,8 @@ class Kind:
     frees_growth: bool = True
     is_about_time: bool = False
     """Even with no saving. In a worker, it then counts only as far as the loop waits."""
+    memory: Literal["main", "host", "each"] = "main"
+    """Whose figures its check gets. It runs once for each, and `main` has the steps' tensors."""
     ends_runs: bool = False
     """So it is never silenced for a small cost."""
 
@@ -52,6 +54,7 @@ class Thresholds(NamedTuple):
     time_share: float = 0.25
     peak_bytes: float = 12 * MIB
     has_notes: bool = True
+    peak_share: float = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +143,8 @@ class Finding:
     # The engine fills in the rest.
     kind: Kind = Kind("", "any_cost")
     wasted_time_share: float | None = None
+    memory: str | None = None
+    """The one that its bytes are in."""
     process: str | None = None
     silenced_by: Literal["ignore", "comment", "cost"] | None = None
     also: tuple["Finding", ...] = ()
@@ -170,6 +175,12 @@ class LineTime:
     during: Literal["steps", "set_up", "workers"] = "steps"
     waiting_s: float | None = None
     """Per step, for an accelerator."""
+    device_s: float | None = None
+    """Per step, of the work that it gives an accelerator."""
+
+    @property
+    def larger_s(self) -> float:
+        return max(self.time_per_step_s, self.device_s or 0)
 
 
 @dataclass(frozen=True)
@@ -182,6 +193,7 @@ class Times:
     evaluation_s: float = 0.0
     waiting_s: float | None = None
     samples: int = 0
+    device_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -189,6 +201,7 @@ class Memory:
     peak: Peak
     has_run_out: bool = False
     requested_bytes: int | None = None
+    unused_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -206,6 +219,8 @@ class Curve:
     live_bytes: list[int]
     times_s: list[float | None]
     live_source: str
+    device_bytes: dict[str, list[tuple[int, int]]]
+    """Allocated and reserved."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,7 +243,17 @@ class Diagnosis:
     explained_share: float | None
     processes: list[ProcessSummary]
     times: Times | None
-    memory: Memory | None
+    memories: list[Memory]
+    """First the one that ran out, or else the one that has the steps' tensors."""
+    growing_memories: list[str]
     curves: list[Curve]
     gpu: str | None
     refused_comments: Sequence[str] = ()
+
+    @property
+    def memory(self) -> Memory | None:
+        return next(iter(self.memories), None)
+
+    @property
+    def has_device(self) -> bool:
+        return any(x.peak.device != HOST for x in self.memories)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import torch
 
+from pitfalls.probes.footprint import footprint_bytes
 from pitfalls.probes.process_status import process_status_bytes
 
 _M_MMAP_THRESHOLD = -3
@@ -53,20 +54,14 @@ def return_freed_memory() -> None:
 def resident_and_peak_bytes() -> tuple[int, int | None]:
     status = process_status_bytes()
     if "RssFile" not in status:
+        if size_bytes := footprint_bytes(os.getpid()):
+            return size_bytes, None
         import psutil  # only here, so that a watched script on Linux never has it imported
 
         return psutil.Process().memory_info().rss, None
     # Library code is paged in as it first runs, and is no memory of the case's.
     code_bytes = status["RssFile"]
     return status["VmRSS"] - code_bytes, status["VmHWM"] - code_bytes
-
-
-def accelerator_live_bytes() -> int:
-    """Over all CUDA devices. It starts none."""
-    if not torch.cuda.is_initialized():
-        return 0
-    every = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
-    return sum(stats["allocated_bytes"]["all"]["current"] for stats in every if stats)
 
 
 class LiveMemory:

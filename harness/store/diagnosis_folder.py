@@ -35,6 +35,7 @@ from pitfalls.store.records.writer import (
     CUT_SUFFIX,
     PROCESSES_FOLDER,
     RECORDING_VERSION,
+    SNAPSHOT_SUFFIX,
     STOP_SUFFIX,
 )
 from pitfalls.store.versioned import check_version, read_versioned
@@ -181,6 +182,10 @@ class DiagnosisFolder:
 
     def _recording_paths(self) -> list[Path]:
         return sorted(self._processes.glob("*-*.jsonl"))
+
+    def allocator_snapshots(self) -> list[Path]:
+        """For torch's own viewer. Nothing here opens them."""
+        return sorted(self._processes.glob(f"*{SNAPSHOT_SUFFIX}"))
 
     def recorded_pids(self) -> set[int]:
         names = (path.name.partition(".")[0].partition("-")[2] for path in self._recording_paths())

@@ -66,7 +66,8 @@ class Cycles(Collector):
         self._sightings: dict[int, _Sighting] = {}
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
-        before, self._live_bytes = self._live_bytes, self._metrics.last.live_bytes or 0
+        last, before = self._metrics.last, self._live_bytes
+        self._live_bytes = (last.live_bytes or 0) + last.on_devices_bytes
         has_risen = self._live_bytes - before >= _RISE_WORTH_A_TRACE_BYTES
         self._rises = self._rises + 1 if has_risen and loop.steps > _WARM_UP_STEPS else 0
         if self._steps_left:

@@ -1,6 +1,7 @@
 """Looks for subnormal floats among the gradients, and for gradients that are all zero.
 
-It reads their memory directly, so that no operator shows in a script's own profiler or mode.
+On a CPU it reads their memory directly, so that no operator shows in a script's own profiler or
+mode. On an accelerator each look waits, so there they are few.
 """
 
 from collections.abc import Iterable
@@ -10,14 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from pitfalls.capture.budgets import Budgets
+from pitfalls.capture.compat.device import Device
+from pitfalls.capture.compat.device.arrays import DeviceArray
 from pitfalls.capture.compat.tensors import is_tensor, tensor_field
 from pitfalls.capture.events import Collector
 from pitfalls.capture.heap.models import parameters_of
 from pitfalls.capture.heap.snapshot import Inventory
-from pitfalls.capture.heap.values import values_of
+from pitfalls.capture.heap.values import SAMPLE_SIZE, values_of
 from pitfalls.capture.origins import Origins
 from pitfalls.capture.recorder import Recorder
+from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.steps.call_sites import CallSite
 from pitfalls.capture.steps.finder import Loop, StepFinder
 from pitfalls.capture.tracing.tracer import Tracer
@@ -30,6 +33,7 @@ _SURE_LOOKS = 32
 _LARGEST_SAMPLED = 3
 _SAMPLED_VALUES = 509
 _MOST_TRACED_STEPS = 4
+_FIRST_LONE_WAIT_STEP = 12
 # The last bias can live on behind a dead layer.
 _VANISHED_SHARE = 0.75
 _LEAST_LOSS = 1e-3
@@ -38,13 +42,16 @@ _LEAST_LOSS = 1e-3
 def _bits_of(gradient: Any) -> Any:
     if (array := values_of(gradient)) is None or gradient.dtype not in LAYOUTS:
         return None
+    if type(array) is DeviceArray:
+        array = array.sample(SAMPLE_SIZE)
     return array.ravel("K").view(f"i{array.itemsize}")
 
 
 def _shares(parameters: Iterable[Any], most_values: int | None) -> tuple[float, float]:
     """Of the values, those that are subnormal. Of the tensors, those with none that is normal."""
     gradients = [tensor_field(parameter, "grad") for parameter in parameters]  # kept while read
-    arrays = [(x.dtype, bits) for x in gradients if (bits := _bits_of(x)) is not None]
+    read = [(x, bits) for x in gradients if (bits := _bits_of(x)) is not None]
+    arrays = [(x.dtype, bits) for x, bits in read]
     if most_values:
         samples = [(dtype, bits[:: len(bits) // most_values | 1]) for dtype, bits in arrays]
         arrays = [
@@ -52,7 +59,10 @@ def _shares(parameters: Iterable[Any], most_values: int | None) -> tuple[float, 
             for dtype in {dtype for dtype, _ in samples}
         ]
     subnormal = sum(int(subnormals_in(bits, dtype)) for dtype, bits in arrays)
-    vanished = sum(_has_vanished(bits, dtype) for dtype, bits in arrays)
+    if most_values:
+        vanished = sum(_has_vanished(bits, dtype) for dtype, bits in arrays)
+    else:
+        vanished = sum(_has_vanished(bits, x.dtype) and _is_so_throughout(x) for x, bits in read)
     return subnormal / max(1, sum(len(bits) for _, bits in arrays)), vanished / max(1, len(arrays))
 
 
@@ -61,14 +71,26 @@ def _has_vanished(bits: Any, dtype: torch.dtype) -> bool:
     return not (int(np.bitwise_or.reduce(bits)) >> LAYOUTS[dtype][1]) & exponent
 
 
+def _is_so_throughout(gradient: Any) -> bool:
+    """Of an accelerator's gradient, only a sample has been seen."""
+    array = values_of(gradient)
+    return type(array) is not DeviceArray or array.is_within(torch.finfo(gradient.dtype).tiny)
+
+
 class GradientValues(Collector):
     """Looks in as many steps as it may, since the phase can last only a few, but at a sample."""
 
     def __init__(
-        self, recorder: Recorder, finder: StepFinder, tracer: Tracer, budgets: Budgets
+        self,
+        recorder: Recorder,
+        finder: StepFinder,
+        tracer: Tracer,
+        scheduler: Scheduler,
+        device: Device,
     ) -> None:
         self._recorder, self._finder, self._tracer = recorder, finder, tracer
-        self._budgets = budgets
+        self._scheduler, self._budgets, self._device = scheduler, scheduler.budgets, device
+        self._next_waiting_step = _FIRST_LONE_WAIT_STEP
         self._peak: Subnormals | None = None
         self._line: Line | None = None
         self._loss_line: Line | None = None
@@ -84,10 +106,11 @@ class GradientValues(Collector):
             self._loss_line = self._origins.of(outputs[0], self._line).line or self._loss_line
             if self._peak:
                 self._note_peak(self._peak.share, self._peak.step)
-        if self._vain_counts or self._zeros:
+        if (self._vain_counts or self._zeros) and (self._is_due() or not self._device.can_wait):
             # A loss that has reached its floor, as a hinge loss can, rightly has no gradient.
             loss = values_of(outputs[0]) if outputs else None
-            self._has_loss = loss is not None and loss.size == 1 and abs(loss.item()) > _LEAST_LOSS
+            is_number = loss is not None and loss.size == 1
+            self._has_loss = is_number and abs(np.asarray(loss).item()) > _LEAST_LOSS
 
     def after_optimizer(self, optimizer: Any) -> None:
         if self._is_due():
@@ -96,10 +119,14 @@ class GradientValues(Collector):
 
     def _is_due(self) -> bool:
         is_dying = self._zeros is not None and self._zeros.looks < _SURE_LOOKS
+        if self._device.can_wait:
+            # A logged step ends in a wait anyway. One just before it would hide the script's own.
+            is_sampled = not self._turn or self._scheduler.logged_step is not None
+            return is_dying or is_sampled or self._finder.steps >= self._next_waiting_step
         return self._turn < _SURE_LOOKS or is_dying or self._budgets.allows(self._budgets.gradients)
 
     def on_snapshot(self, loop: Loop, frame: FrameType, inventory: Inventory) -> None:
-        if not self._finder.has_optimizer:
+        if not self._finder.has_optimizer and (self._is_due() or not self._device.can_wait):
             self._look(inventory.parameters)
 
     def _look(self, parameters: list[Any]) -> None:
@@ -114,7 +141,10 @@ class GradientValues(Collector):
         sampled, vanished = _shares(
             filter(is_tensor, (parameters[n] for n in chosen)), _SAMPLED_VALUES
         )
+        self._next_waiting_step = max(_FIRST_LONE_WAIT_STEP, 2 * self._finder.steps)
         if vanished or sampled >= max(_SHARE_WORTH_A_COUNT, peak_share / 2):
+            if self._turn < _SURE_LOOKS and (sampled or self._vain_counts < 2):
+                self._next_waiting_step = 0
             share, vanished = (
                 _shares(filter(is_tensor, parameters), None) if self._may_count(sampled) else (0, 0)
             )

@@ -101,7 +101,7 @@ def _one_hot(node: Any) -> _Use:
         tensor = saved_tensor(node, name)
         if array_bytes(tensor) >= _LARGE_BYTES and (array := values_of(tensor)) is not None:
             # Whole rows, since a sample of single values would meet hardly any of the ones.
-            rows = array[(0,) * (array.ndim - 2)][:: array.shape[-2] // 8 + 1]
+            rows = np.asarray(array[(0,) * (array.ndim - 2)][:: array.shape[-2] // 8 + 1])
             if rows.any() and ((rows == 0) | (rows == 1)).all():
                 return "one_hot", array.nbytes, np.count_nonzero(rows) / rows.size
     return None

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from pitfalls.capture.compat.device.allocators import pinned_bytes
+from pitfalls.capture.compat.device.arrays import is_pinned
 from pitfalls.capture.compat.other_libraries import is_ipythons
 from pitfalls.capture.compat.tensors import is_tensor
 from pitfalls.capture.compat.type_info import type_info
@@ -22,6 +24,8 @@ from pitfalls.capture.steps.finder import Loop
 from pitfalls.capture.tracing.bytecode import first_line_to_come, last_assignment, lines_loading
 from pitfalls.capture.user_code import user_frames
 from pitfalls.store.records.heap import DeadVariable, WideData
+from pitfalls.store.records.location import Location
+from pitfalls.store.records.memory import PinnedBlocks
 
 _LARGE_BYTES = 8 * 2**20
 _MOST_LOOPS = 4
@@ -75,7 +79,7 @@ class IdleMemory(Collector):
         if loop in self._loops or len(self._loops) >= _MOST_LOOPS or loop.kind == "fetch":
             return
         self._loops.add(loop)
-        if self._tracker.level_bytes < _LARGE_BYTES:
+        if max(x.level_bytes for x in self._tracker.ledgers) < _LARGE_BYTES:
             return
         groups: dict[tuple[str, str], list[Tally]] = {}
         sizes_bytes: Counter[tuple[str, str]] = Counter()
@@ -86,13 +90,17 @@ class IdleMemory(Collector):
                 sizes_bytes[key] += size_bytes
                 if size_bytes >= _LARGE_BYTES:
                     self._look_at_values(path, tally, frame)
+                    self._look_at_pinning(path, tally, frame)
         for key, size_bytes in sizes_bytes.most_common(_MOST_VARIABLES):
             home = _frame_of(groups[key][0], frame)
             if size_bytes >= _LARGE_BYTES and home and not may_read(home, key[1]):
                 alone_bytes = self._held_alone_bytes(key, groups[key], frame)
                 place = self._recorder.locate(last_assignment(home, key[1]))
                 if place and alone_bytes >= _LARGE_BYTES:
-                    self._recorder.add(DeadVariable(loop.number, place, key[1], alone_bytes))
+                    memory = max(groups[key], key=lambda x: x.size_bytes).main_memory
+                    self._recorder.add(
+                        DeadVariable(loop.number, place, key[1], alone_bytes, memory)
+                    )
 
     def _held_alone_bytes(self, key: tuple[str, str], own: list[Tally], frame: FrameType) -> int:
         """By a snapshot without the variable, since a snapshot meets each container only once."""
@@ -118,7 +126,22 @@ class IdleMemory(Collector):
         is_view = not 0.5 <= tally.visible_bytes / tally.size_bytes <= 2
         if array is None or is_view or not (found := redundancy_of(array)):
             return
-        home, name, size_bytes = _frame_of(tally, frame), _variable_of(tally), tally.size_bytes
-        line = last_assignment(home, name) if home and "." not in path else None
-        place, needed_bytes = self._recorder.locate(line), round(found[1] * size_bytes)
-        self._recorder.add(WideData(found[0], place, path, round(size_bytes), needed_bytes))
+        size_bytes, place = round(tally.size_bytes), self._assignment_of(path, tally, frame)
+        needed_bytes = round(found[1] * size_bytes)
+        self._recorder.add(
+            WideData(found[0], place, path, size_bytes, needed_bytes, tally.main_memory)
+        )
+
+    def _look_at_pinning(self, path: str, tally: Tally, frame: FrameType) -> None:
+        """torch's allocator rounds each block up to a power of two, unless it is told not to."""
+        size_bytes, all_bytes = round(tally.size_bytes), pinned_bytes()
+        if all_bytes > size_bytes and is_pinned(tally.newest.link.child):
+            sizes = ((size.size_bytes, weight) for size, weight in tally.storages.values())
+            block_bytes = round(sum(2 ** (x - 1).bit_length() * weight for x, weight in sizes))
+            place = self._assignment_of(path, tally, frame)
+            self._recorder.add(PinnedBlocks(place, path, size_bytes, min(block_bytes, all_bytes)))
+
+    def _assignment_of(self, path: str, tally: Tally, frame: FrameType) -> Location | None:
+        home = _frame_of(tally, frame)
+        line = last_assignment(home, _variable_of(tally)) if home and "." not in path else None
+        return self._recorder.locate(line)

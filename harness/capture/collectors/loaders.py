@@ -2,6 +2,7 @@
 
 import os
 import resource
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -28,9 +29,9 @@ _MOST_DEPTH = 3
 _MOST_LOADERS = 256
 
 
-def _spare_cores(uses_cuda: bool) -> int:
+def _spare_cores(is_on_accelerator: bool) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(0, (cores or 1) - (1 if uses_cuda else torch.get_num_threads()))
+    return max(0, (cores or 1) - (1 if is_on_accelerator else torch.get_num_threads()))
 
 
 def _attributes_below(dataset: Any) -> list[tuple[Any, str, Any]]:
@@ -75,6 +76,7 @@ class Loaders(Collector):
         self._starts: dict[Line | None, int] = {}
         self._made_at: dict[int, Line | None] = {}
         self._unwritten: dict[Line | None, Loader] = {}
+        self._latest: dict[Line | None, Loader] = {}
         self._objects: tuple[Line | None, str, int] | None = None
         self._first_unheld_bytes: int | None = None
         self._faults = 0
@@ -91,20 +93,26 @@ class Loaders(Collector):
         settings, line = attributes_of(arguments[1]), user_line(frame)
         starts = self._starts[line] = self._starts.get(line, 0) + 1
         workers, batch_size = settings.get("num_workers"), settings.get("batch_size")
-        self._unwritten[line] = Loader(
+        self._unwritten[line] = self._latest[line] = Loader(
             self._recorder.locate(line),
             starts,
             workers if type(workers) is int else 0,
             batch_size if type(batch_size) is int else None,
-            _spare_cores(self._device.uses_cuda),
+            _spare_cores(self._device.can_wait),
             self._recorder.locate(self._made_at.get(id(arguments[1]))),
-            self._device.uses_cuda,
+            self._device.can_wait,
             _whole_data(settings) if starts == 1 else None,
         )
         if starts == 1:
             self.on_process_end()
 
     def on_process_end(self) -> None:
+        # The first loader starts before any tensor has shown where the script computes.
+        while self._latest and self._device.can_wait:
+            line, loader = self._latest.popitem()
+            cores = _spare_cores(is_on_accelerator=True)
+            if not loader.on_accelerator:
+                self._unwritten[line] = replace(loader, spare_cores=cores, on_accelerator=True)
         while self._unwritten:
             self._recorder.add(self._unwritten.popitem()[1])
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from pitfalls.capture.compat.device import memory_of
 from pitfalls.capture.compat.tensors import is_tensor, tensor_field
 from pitfalls.capture.events import Collector, ModuleCall
 from pitfalls.capture.heap.models import tensors_of
@@ -30,10 +31,11 @@ def padding_share(array: Any) -> float:
         return 0.0
     if array.ndim == 3:
         array = array[:, :, :: array.shape[2] // 4 + 1]
-    filler = array[0, -1]
-    if not (array[:, -1] == filler).all():
+    filler = np.asarray(array[0, -1])
+    # Two rows rule out nearly all that is no padding, and are quick to fetch from a device.
+    if not all((np.asarray(rows[:, -1]) == filler).all() for rows in (array[:2], array)):
         return 0.0
-    array = array[:: array.size // _MOST_READ_VALUES + 1]
+    array = np.asarray(array[:: array.size // _MOST_READ_VALUES + 1])
     is_used = (array != filler).any(axis=(0, *range(2, array.ndim)))
     used = np.flatnonzero(is_used)
     return float(1 - (used[-1] + 1) / len(is_used)) if len(used) else 0.0
@@ -123,7 +125,7 @@ class ModelInputs(Collector):
     def _look_at_weights(self, module: Any, line: Line | None) -> None:
         weights = filter(is_tensor, tensors_of(module))
         wide = [x for x in weights if tensor_field(x, "dtype") is torch.float64]
-        if not wide or (array := values_of(max(wide, key=array_bytes))) is None:
+        if not wide or (array := values_of(largest := max(wide, key=array_bytes))) is None:
             return
         sample = sample_of(array)
         with np.errstate(all="ignore"):
@@ -131,4 +133,6 @@ class ModelInputs(Collector):
         if was_converted:
             size_bytes = sum(map(array_bytes, wide))
             place = self._recorder.locate(self._doubled_at or line)
-            self._recorder.add(WideData("weights", place, None, size_bytes, size_bytes // 2))
+            self._recorder.add(
+                WideData("weights", place, None, size_bytes, size_bytes // 2, memory_of(largest))
+            )

@@ -7,7 +7,6 @@ from typing import Any
 
 from torch.nn.parallel import DistributedDataParallel
 
-from pitfalls.capture.compat.tensors import tensor_field
 from pitfalls.capture.compat.torch_names import BUFFERS
 from pitfalls.capture.compat.type_info import attributes_of
 from pitfalls.capture.events import Collector, ModuleCall
@@ -26,7 +25,7 @@ _LOOKED_AT_STEP = 3
 
 def _buffer_digests(module: Any) -> dict[int, tuple[object, int]]:
     buffers = tensors_of(module, BUFFERS)
-    return {id(x): (digest_of(x), array_bytes(x)) for x in buffers if tensor_field(x, "is_cpu")}
+    return {id(x): (digest_of(x), array_bytes(x)) for x in buffers}
 
 
 class Replicas(Collector):

@@ -12,7 +12,7 @@ from pitfalls.capture.sampling.sampler import Sampler, Stretch, Tallies, add_up
 from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.steps.finder import Loop, StepFinder
 from pitfalls.capture.user_code import stack
-from pitfalls.store.records.time import Contention, StackTime, TimeSamples
+from pitfalls.store.records.time import WAITS, Contention, StackTime, TimeSamples
 
 _STRETCH_RATIO = 2
 _LONGEST_STRETCH_S = 30.0
@@ -55,8 +55,9 @@ class TimeProfile(Collector):
             if 1 < len(self._sampler.by_loop) <= _MOST_HURRIED_LOOPS:
                 self._sampler.hurry()
         self._collect(is_last=False)
-        for source in ("time_samples", "peak_memory") if self._sampler.has_failed else ():
-            self._recorder.miss(source, "no thread could be started to take samples")
+        if obstacle := self._sampler.obstacle:
+            self._recorder.miss("time_samples", obstacle)
+            self._recorder.miss("peak_memory", obstacle)
         if loop.steps >= self._next_check.get(loop.number, 0):
             self._next_check[loop.number] = loop.steps * 3 // 2
             self._sampler.is_calm = self._is_calm(loop)
@@ -71,7 +72,7 @@ class TimeProfile(Collector):
         waits = (
             x
             for sample, x in tallies.items()
-            if sample.phase == "loading" or sample.activity in _EXCHANGES
+            if sample.phase == "loading" or sample.activity in (*_EXCHANGES, *WAITS)
         )
         has_waits = sum(x.samples for x in waits) > _NOTABLE_IDLE_SHARE * samples
         return (

@@ -28,7 +28,7 @@ class _Graph:
 class UnusedGraphs(Collector):
     def __init__(self, recorder: Recorder, tracker: MemoryTracker, walker: GraphWalker) -> None:
         self._recorder, self._tracker, self._walker = recorder, tracker, walker
-        self._level_bytes = 0
+        self._level_bytes, self._has_stepped = 0, False
         self._waiting: dict[object, _Graph] = {}
         self._used: set[object] = set()
 
@@ -49,6 +49,8 @@ class UnusedGraphs(Collector):
             return
         level_bytes = self._read_level_bytes(call)
         size_bytes, known = level_bytes - self._level_bytes, self._waiting.get(key)
+        if call.number == 0 and not self._has_stepped:
+            size_bytes -= self._tracker.device.workspace_bytes
         if known:
             size_bytes = max(size_bytes, known.record.size_bytes)
             level_bytes = max(level_bytes, known.record.level_bytes)
@@ -68,6 +70,7 @@ class UnusedGraphs(Collector):
                     del self._waiting[key]
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
+        self._has_stepped |= loop.steps > 1
         for graph in self._waiting.values():
             if graph.misses >= _MOST_MISSES:
                 self._record(graph)

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from pitfalls.capture.compat.device import Device
+from pitfalls.capture.compat.device.arrays import obstacle_to_reading
 from pitfalls.capture.compat.tensors import is_tensor
 from pitfalls.capture.compat.type_info import type_info
-from pitfalls.capture.events import Collector
+from pitfalls.capture.events import Collector, ModuleCall
 from pitfalls.capture.heap.models import Models
 from pitfalls.capture.heap.snapshot import Inventory
 from pitfalls.capture.heap.values import is_plain_tensor
@@ -20,6 +21,12 @@ class Weights(Collector):
     def __init__(self, recorder: Recorder, models: Models, device: Device) -> None:
         self._recorder, self._models, self._device = recorder, models, device
         self._loops: set[Loop] = set()
+
+    def before_call(
+        self, frame: FrameType, call: ModuleCall, module: Any, inputs: list[Any]
+    ) -> None:
+        if self._device.can_wait and (obstacle := obstacle_to_reading()):
+            self._recorder.miss("values", obstacle)
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         if loop not in self._loops and loop.kind != "fetch":
@@ -47,6 +54,7 @@ class Weights(Collector):
                 )
 
     def _look(self, weights: list[Any]) -> None:
-        self._device.note_weights(weights)
+        self._device.note(weights)
+        self._device.usage()  # which shows whether it can be read
         for source, reason in self._device.gaps():
             self._recorder.miss(source, reason)

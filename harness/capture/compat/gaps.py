@@ -1,6 +1,5 @@
 """The evidence that this torch, this Python and this system cannot give to any script."""
 
-import time
 from collections.abc import Iterator
 
 import torch.autograd.profiler_legacy  # noqa: F401
@@ -21,8 +20,6 @@ def known_gaps(live_source: str) -> Iterator[tuple[Source, str]]:
         yield "operators", "this torch's legacy profiler takes other settings"
     if not CAN_READ_VARIABLES:
         yield "variables", "the variables of functions cannot be read in this build of Python"
-    if not hasattr(time, "pthread_getcpuclockid"):
-        yield "idle_time", "this system does not tell whether a thread is waiting"
     if live_source == "rss":
         yield "live_memory", ONLY_RESIDENT
         yield "pass_memory", ONLY_RESIDENT

@@ -9,6 +9,11 @@ Work = tuple[Phase | None, Activity | None]
 NOTHING: Work = (None, None)
 ANY = "*"
 FETCHER: dict[str, Work] = {ANY: ("loading", None)}
+SCALER_FILE = "/torch/amp/grad_scaler.py"
+_WAITS: dict[str, Work] = {
+    "synchronize": (None, "device_wait"),
+    "empty_cache": (None, "empty_cache"),
+}
 # By a part of the file's path, and then by function. The first path that fits counts.
 LIBRARIES: dict[str, dict[str, Work]] = {
     "<frozen importlib": {ANY: (None, "import")},
@@ -33,8 +38,7 @@ LIBRARIES: dict[str, dict[str, Work]] = {
     "/torch/nn/functional.py": {ANY: ("forward", None)},
     "/torch/nn/parallel/distributed.py": {"_sync_buffers": (None, "buffers")},
     "/torch/distributed/distributed_c10d.py": {ANY: (None, "collective")},
-    "/torch/cuda/": {"synchronize": (None, "device_wait")},
-    "/torch/accelerator/": {"synchronize": (None, "device_wait")},
+    **dict.fromkeys((f"/torch/{x}/" for x in ("accelerator", "cuda", "mps", "xpu")), _WAITS),
     "/torch/_tensor_str.py": {ANY: (None, "format")},
     "/torch/_tensor.py": {"__iter__": (None, "iterate")},
     "/torch/serialization.py": {"load": (None, "load"), "save": (None, "save")},

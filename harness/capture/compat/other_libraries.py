@@ -35,3 +35,8 @@ def table_blocks(table: Any) -> Any:
 
 def is_ipythons(variables: dict[str, Any]) -> bool:
     return "get_ipython" in variables and "_oh" in variables
+
+
+def scale_of(scaler: Any) -> Any:
+    """A GradScaler's factor, as a tensor. `get_scale` would wait. None if it is switched off."""
+    return None if scaler is None else attributes_of(scaler).get("_scale")

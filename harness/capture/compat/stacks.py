@@ -18,6 +18,11 @@ _CALL = attrgetter("f_code", "f_lineno", "f_lasti")
 _INSTRUCTION = attrgetter("f_lasti")
 
 
+def has_gil() -> bool:
+    """Without it, a thread can free a frame while we read it."""
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+
+
 def _frames_when_asked() -> Iterator[dict[int, FrameType]]:
     return starmap(sys._current_frames, [()])
 

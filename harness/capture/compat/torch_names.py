@@ -16,6 +16,21 @@ PROFILER_STARTS = (
     "autograd.profiler._enable_profiler",
     "autograd.profiler_legacy._enable_profiler_legacy",
 )
+DEVICE_STATS = "_C._accelerator_getDeviceStats"
+PEAK_RESETS = ("_C._cuda_resetPeakMemoryStats", "_C._accelerator_resetPeakStats")
+HISTORY_SNAPSHOT = "_C._cuda_memorySnapshot"
+HISTORY_CALLS = (
+    "_C._cuda_record_memory_history",
+    "_C._cuda_record_memory_history_legacy",
+    "_C._cuda_isHistoryEnabled",
+    HISTORY_SNAPSHOT,
+)
+HISTORY_NAMES = (
+    *HISTORY_CALLS,
+    *("cuda._lazy_call", "cuda.memory._record_memory_history", "cuda.memory._snapshot"),
+)
+NO_DISPATCH = "_C._DisableTorchDispatch"
+RECORD_FUNCTIONS = "autograd._enable_record_function"
 PARAMETERS, BUFFERS, MODULES = MODULE_TABLES = "_parameters", "_buffers", "_modules"
 HOOK_TABLE_SUFFIX = "_hooks"
 CALL_METHODS = COMPILED_CALL, PLAIN_CALL = "_compiled_call_impl", "_call_impl"

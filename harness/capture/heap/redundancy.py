@@ -20,7 +20,7 @@ Redundancy = tuple[Literal["data", "zeros", "windows"], float]
 
 
 def _zeros(array: Any) -> Redundancy | None:
-    rows = array[:: len(array) // _SAMPLED_ROWS]
+    rows = np.asarray(array[:: len(array) // _SAMPLED_ROWS])
     filled = [np.count_nonzero(row) / row.size for row in rows]
     # A buffer that is still filling has rows with nothing in them.
     if np.count_nonzero(filled) < 0.75 * len(rows) or np.mean(filled) > _MOST_FILLED_SHARE:
@@ -29,7 +29,7 @@ def _zeros(array: Any) -> Redundancy | None:
 
 
 def _windows(array: Any) -> Redundancy | None:
-    pairs = [array[start : start + 2] for start in (0, len(array) // 2)]
+    pairs = [np.asarray(array[start : start + 2]) for start in (0, len(array) // 2)]
     if any(np.array_equal(*pair) for pair in pairs):
         return None
     for hop in range(1, min(_LONGEST_HOP, array.shape[1] // _LEAST_OVERLAPS) + 1):

@@ -9,14 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from pitfalls.capture.compat.device import memory_of
 from pitfalls.capture.compat.other_libraries import pixel_bytes
 from pitfalls.capture.compat.tensors import is_tensor, storage_of, tensor_field, tensors_sharing
 from pitfalls.capture.compat.type_info import CONTAINERS, VALUES, TypeInfo, attributes_of, type_info
 from pitfalls.capture.errors import tolerating
+from pitfalls.store.records.memory import HOST
 
 _Array: Any = np.ndarray
 _SIZED = frozenset((*VALUES, *CONTAINERS))
 _ALIGNMENT_BYTES = 16
+
+
+def _references_of_a_local() -> int:
+    """The name's, and before Python 3.14 also the argument's."""
+    local = object()
+    return sys.getrefcount(local)
+
+
+_OWN_REFERENCES = _references_of_a_local()
 
 
 class Size(NamedTuple):
@@ -27,6 +38,7 @@ class Size(NamedTuple):
     visible_bytes: int
     sharers: int = 1
     descriptors: int = 0
+    memory: str = HOST
 
 
 def is_array(value: Any) -> bool:
@@ -66,6 +78,7 @@ def _tensor_size(tensor: Any, kind: TypeInfo) -> Size:
                     tensors_sharing(storage) or 1,
                     # A batch from a loader's worker is in shared memory, which is an open file.
                     int(tensor_field(tensor, "is_cpu") and storage.is_shared()),
+                    memory_of(tensor),
                 )
     return Size("tensor", tensor, 0, 0)
 
@@ -80,8 +93,7 @@ def _array_size(array: Any) -> Size:
         return size._replace(item="array", visible_bytes=visible_bytes)
     if type(base) is mmap.mmap:
         return Size("array", base, 0, 0, descriptors=1)
-    # Two of the references are ours: the name and the argument.
-    sharers = 1 if owner is array else max(1, sys.getrefcount(owner) - 2)
+    sharers = 1 if owner is array else max(1, sys.getrefcount(owner) - _OWN_REFERENCES)
     return Size("array", owner, _Array.nbytes.__get__(owner), visible_bytes, sharers)
 
 

@@ -99,6 +99,17 @@ class Tally:
         return sum(size.size_bytes * weight for size, weight in self.storages.values())
 
     @property
+    def bytes_by_memory(self) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for size, weight in self.storages.values():
+            found[size.memory] += round(size.size_bytes * weight)
+        return found
+
+    @property
+    def main_memory(self) -> str:
+        return self.bytes_by_memory.most_common(1)[0][0]
+
+    @property
     def descriptors(self) -> float:
         return sum(size.descriptors * weight for size, weight in self.storages.values())
 

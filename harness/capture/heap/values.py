@@ -1,4 +1,4 @@
-"""Reads the numbers in a CPU tensor or an array, and digests them, without running an operator."""
+"""Reads the numbers in a tensor or an array, and digests them. On a CPU no operator runs."""
 
 import ctypes
 import zlib
@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from pitfalls.capture.compat.device.allocators import WITH_OWN_MEMORY
+from pitfalls.capture.compat.device.arrays import DeviceArray, obstacle_to_reading
 from pitfalls.capture.compat.tensors import tensor_field
 from pitfalls.capture.compat.type_info import CONTAINERS, type_info
 from pitfalls.capture.errors import tolerating
 from pitfalls.capture.heap.links import links_of, size_of
 
 SAMPLE_SIZE = 4096
+_QUICK_SAMPLE_SIZE = 128
 _NUMPY_TYPES = {
     torch.float32: "f4",
     torch.float64: "f8",
@@ -36,16 +39,26 @@ def is_plain_tensor(value: Any) -> bool:
 
 
 def values_of(value: Any) -> Any:
-    """An array over the same memory, good only while `value` is kept. None if there is none."""
+    """An array over the same memory, good only while `value` is kept. None if there is none.
+
+    On an accelerator it is a `DeviceArray`, so cut out the part that is needed, and give that to
+    `np.asarray`. Each such read waits for the device.
+    """
+    if type(value) is DeviceArray:
+        return value
     if type(value) is np.ndarray:
         return value if value.dtype.kind in "biuf" else None
-    if not is_plain_tensor(value) or not value.is_cpu:
+    if not is_plain_tensor(value):
         return None
     if value.dtype not in _NUMPY_TYPES or value.layout != torch.strided or value.is_nested:
         return None
     # It may have no storage, as under torch.func, or a sharded model may have freed it.
     with tolerating(RuntimeError, TypeError, ValueError):
         storage, item_bytes = value.untyped_storage(), value.itemsize
+        if not value.is_cpu:
+            can_read = value.device.type in WITH_OWN_MEMORY and not obstacle_to_reading()
+            has_memory = can_read and storage.nbytes() and storage.data_ptr()
+            return DeviceArray(value, _NUMPY_TYPES[value.dtype]) if has_memory else None
         if address := storage.data_ptr():
             memory = (ctypes.c_char * storage.nbytes()).from_address(address)
             strides = [item_bytes * stride for stride in value.stride()]
@@ -57,16 +70,22 @@ def values_of(value: Any) -> Any:
 def row_behind(tensor: Any) -> Any:
     """The values that follow a one-row view in its storage, in its shape, if there are any."""
     array = values_of(tensor)
-    if array is None or not array.flags.c_contiguous or (array.ndim > 1 and len(array) > 1):
+    if array is None or (array.ndim > 1 and len(array) > 1):
         return None
+    if type(array) is DeviceArray:
+        return array.next_in_storage()
     offset_bytes = tensor.storage_offset() * array.itemsize + array.nbytes
-    if array.base is None or offset_bytes + array.nbytes > len(array.base):
+    if not array.flags.c_contiguous or array.base is None:
+        return None
+    if offset_bytes + array.nbytes > len(array.base):
         return None
     return np.ndarray(array.shape, array.dtype, array.base, offset_bytes)
 
 
 def sample_of(array: Any, size: int = SAMPLE_SIZE) -> Any:
     """A flat copy of up to about that many values, from all over."""
+    if type(array) is DeviceArray:
+        array = array.sample(size)
     if array.size <= size:
         return array.flatten()
     return array.flat[(_SPREAD[:: SAMPLE_SIZE // size] * array.size).astype(np.intp)]
@@ -112,5 +131,8 @@ def digest_of(value: Any, depth: int = 0) -> Digest | None:
 
 def is_cleared(weight: Any) -> bool:
     gradient = tensor_field(weight, "grad")
-    values = values_of(gradient)
-    return gradient is None or (values is not None and not sample_of(values).any())
+    if (values := values_of(gradient)) is None:
+        return gradient is None
+    if type(values) is DeviceArray:
+        return not values.sample(_QUICK_SAMPLE_SIZE).any() and values.is_within(0)
+    return not sample_of(values).any()

@@ -11,13 +11,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter, sleep
 
-from pitfalls.capture.compat.stacks import instructions_by_thread, stack_of
+from pitfalls.capture.compat.stacks import has_gil, instructions_by_thread, stack_of
 from pitfalls.capture.sampling.interpreter import GcPause, QuickSwitches
 from pitfalls.capture.sampling.memory_tracker import MemoryTracker
 from pitfalls.capture.sampling.stack_samples import (
     StackSample,
     position_in_users_code,
     stack_sample_of,
+    with_read_as_wait,
 )
 from pitfalls.store.records.time import Part
 
@@ -76,7 +77,7 @@ class Sampler:
         self.on_sample: Callable[[bool], None] = lambda _: None
         """Told whether it found a new peak."""
         self.pid = os.getpid()
-        self.has_failed = False
+        self.obstacle: str | None = None
         self.is_calm = False
         """The time goes into torch's own work, of which more samples would tell little."""
         self.tracker, self._position, self._on_fault = tracker, position, on_fault
@@ -98,12 +99,15 @@ class Sampler:
         self.hurry()
         if self._alarm.acquire(blocking=False):
             self.tracker.take_baseline()
+            if not has_gil():
+                self.obstacle = "another thread's stack cannot be read safely without the GIL"
+                return
             self._settings = _, pause = QuickSwitches(), GcPause()
             pause.begin()
             try:
                 _thread.start_new_thread(self._run, self._settings)
             except RuntimeError:  # the process may have no more threads
-                self.has_failed = True
+                self.obstacle = "no thread could be started to take samples"
                 self.stop()
 
     def follow_this_thread(self) -> None:
@@ -151,7 +155,10 @@ class Sampler:
             self._open = {}
 
     def _cpu_s(self) -> float:
-        return time.clock_gettime(self._clock) if self._clock else perf_counter()
+        """Of the watched thread. macOS has no clock for it, so there of all threads but ours."""
+        if self._clock:
+            return time.clock_gettime(self._clock)
+        return time.process_time() - time.thread_time()
 
     def _run(self, switches: QuickSwitches, pause: GcPause) -> None:
         with self._running:
@@ -204,6 +211,8 @@ class Sampler:
     def _sample(self, is_idle: bool, switches: QuickSwitches) -> None:
         stack = stack_of(self._thread)
         sample = stack_sample_of(stack, self.loop_code_ids) if stack else None
+        if sample and self.tracker.device.can_wait:
+            sample = with_read_as_wait(sample, stack[0])
         position = position_in_users_code(stack[0]) if stack else None
         known = self._thread, _thread.get_ident()
         switches.note(

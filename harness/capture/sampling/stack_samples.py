@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import sys
 from collections.abc import Container
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from pitfalls.capture.compat.library_table import (
     LIBRARIES,
     NOTHING,
     PROCESS_START,
+    SCALER_FILE,
     Work,
 )
 from pitfalls.capture.compat.stacks import CopiedFrame
@@ -31,6 +33,11 @@ _OTHER: dict[str, Work] = {"": NOTHING}
 _LOOP_CODES = frozenset(
     code for name, code in dis.opmap.items() if "BACKWARD" in name or name == "RESUME"
 )
+_READS = ("item", "cpu")
+_CALLING = frozenset(
+    code for name, code in dis.opmap.items() if name in ("CALL", "PRECALL", "CACHE")
+)
+_LOAD_METHOD = dis.opmap["LOAD_METHOD" if sys.version_info < (3, 12) else "LOAD_ATTR"]
 _roles: dict[str, dict[str, Work]] = {}
 
 
@@ -67,8 +74,8 @@ def stack_sample_of(stack: list[CopiedFrame], loop_code_ids: Container[int]) -> 
             if code.co_flags & inspect.CO_GENERATOR and code.co_name != "<genexpr>":
                 in_generator |= id(code) not in loop_code_ids
         elif role is _OURS:
-            if not lines:
-                return None
+            if not lines:  # a wait of ours only takes the place of one of the script's
+                return StackSample((), "other", activity) if activity == "device_wait" else None
         elif role is PROCESS_START and code.co_name in role:
             break  # beyond lie the frames of the parent that forked
         elif role is _OTHER or role is PROCESS_START:
@@ -87,6 +94,26 @@ def stack_sample_of(stack: list[CopiedFrame], loop_code_ids: Container[int]) -> 
             if own_phase and phase in (None, "forward") and not is_closure:
                 phase = own_phase
     return StackSample(tuple(lines), phase or ("loading" if in_generator else "other"), activity)
+
+
+def _called_method(call: CopiedFrame) -> str | None:
+    """If the frame stands at the call of one that takes no arguments."""
+    code, _, at = call
+    raw, start = code.co_code, at
+    while at > 0 and raw[at] in _CALLING:
+        at -= 2
+    if at == start or raw[at] != _LOAD_METHOD:
+        return None
+    number = raw[at + 1] + (raw[at - 1] << 8 if raw[at - 2] == dis.EXTENDED_ARG else 0)
+    return code.co_names[number >> (sys.version_info >= (3, 12))]
+
+
+def with_read_as_wait(sample: StackSample, innermost: CopiedFrame) -> StackSample:
+    """On an accelerator. So a read is seen also in the steps that are not logged."""
+    if sample.phase in ("loading", "optimizer") or _called_method(innermost) not in _READS:
+        return sample
+    is_scalers = innermost[0].co_filename.endswith(SCALER_FILE)
+    return sample._replace(activity="scaler" if is_scalers else "device_wait")
 
 
 def position_in_users_code(call: CopiedFrame) -> tuple[int, int, bool] | None:

@@ -35,35 +35,43 @@ class StepMetrics:
         """A reading's cost is weighed against the steps, and not against the script's set-up."""
         self._last_reading_s = perf_counter()
 
+    def _resident_bytes(self) -> int:
+        return resident_and_peak_bytes()[0] + self._device.host_bytes("rss")
+
+    def _heap_bytes(self) -> int:
+        return self._memory.live_bytes() + self._device.host_bytes(self._memory.live_source)
+
+    def _host_bytes(self) -> int:
+        offset_bytes = self._resident_offset_bytes
+        return self._heap_bytes() if offset_bytes is None else self._resident_bytes() + offset_bytes
+
     def live_bytes(self) -> int:
-        device_bytes = self._device.live_bytes()
-        if self._resident_offset_bytes is None:
-            return self._memory.live_bytes() + device_bytes
-        return resident_and_peak_bytes()[0] + self._resident_offset_bytes + device_bytes
+        """In all memories together."""
+        return self._host_bytes() + sum(x.allocated_bytes for x in self._device.usage().values())
 
     def slow_heap_bytes(self) -> int | None:
         """The true count, where the steps have given it up for the resident size."""
         has_given_up = self.live_source != self._memory.live_source
-        return self._memory.live_bytes() if has_given_up else None
+        return self._heap_bytes() if has_given_up else None
 
     def _timed_live_bytes(self) -> int:
         """Where the heap is too slow to read, the resident size goes on from the same level."""
         started_s = thread_time()
-        live_bytes = self.live_bytes()
+        live_bytes = self._host_bytes()
         cost_s, since_s = thread_time() - started_s, perf_counter() - self._last_reading_s
         self._last_reading_s = perf_counter()
         is_slow = cost_s > max(_SLOW_HEAP_READ_S, _SLOW_HEAP_READ_SHARE * since_s)
         self._slow_readings = self._slow_readings + 1 if is_slow else 0
         is_proven = self._slow_readings >= (1 if cost_s > _VERY_SLOW_HEAP_READ_S else 2)
         if is_proven and self._resident_offset_bytes is None:
-            resident_bytes = resident_and_peak_bytes()[0] + self._device.live_bytes()
-            self._resident_offset_bytes = live_bytes - resident_bytes
+            self._resident_offset_bytes = live_bytes - self._resident_bytes()
         return live_bytes
 
     def read(self, loop: int, number: int, time_s: float | None, input_shapes: int) -> Step:
         last = self.last
         live_bytes, blocks, descriptors = last.live_bytes, last.python_blocks, last.descriptors
         self._readings += 1
+        devices = {name: x[:2] for name, x in self._device.usage().items()}
         with tolerating(OSError):  # the script may have run out of descriptors
             live_bytes = self._timed_live_bytes()
             if number <= _DENSE_STEPS or self._readings % _SLOW_READS_EVERY == 0:
@@ -72,6 +80,6 @@ class StepMetrics:
                 descriptors = len(os.listdir("/dev/fd"))
         collected = sum(generation["collected"] for generation in gc.get_stats())
         self.last = Step(
-            loop, number, time_s, live_bytes, blocks, descriptors, collected, input_shapes
+            loop, number, time_s, live_bytes, blocks, descriptors, collected, input_shapes, devices
         )
         return self.last

@@ -18,12 +18,15 @@ from pitfalls.capture.events import ModuleCall
 from pitfalls.capture.steps.finder import Loop
 from pitfalls.capture.steps.limit import StepLimit
 from pitfalls.capture.stopwatch.inherited_files import InheritedFiles
-from pitfalls.capture.stopwatch.losses import DeviceValues, Losses, Number, number_of
+from pitfalls.capture.stopwatch.losses import Losses
+from pitfalls.capture.stopwatch.queued import DeviceValues, Lags, Number, can_compute_on, number_of
 from pitfalls.capture.stopwatch.work import Work, data_in
+from pitfalls.devices import device_type
 from pitfalls.probes.memory import HostMemory
 from pitfalls.probes.speed_probe import brief_speed_probe_s
+from pitfalls.store.records.memory import HOST
 from pitfalls.store.records.process import PYTHON_BLOCK_BYTES, LoopFound
-from pitfalls.store.records.timed import Finish, Start, TimedStep
+from pitfalls.store.records.timed import LAG, Finish, Start, TimedStep
 
 _ALWAYS_READ_STEPS = 32
 # A loader's workers and a GPU get ahead while we read, so readings must stay rare.
@@ -52,6 +55,7 @@ class Stopwatch(Dispatcher):
         written_since_ns: int,
     ) -> None:
         self._losses, self._work, self._on_device = Losses(), Work(), DeviceValues()
+        self._lags = Lags()
         self._files = InheritedFiles(context.recorder, written_since_ns)
         super().__init__(context, [self._losses, self._work, self._files], limit)
         self._memory = HostMemory()
@@ -88,7 +92,7 @@ class Stopwatch(Dispatcher):
         if call.loop is not None:  # an evaluation has no loss that would show a NaN
             for data in data_in(output)[:1]:
                 with tolerating(RuntimeError):
-                    if data.is_cpu or data.is_cuda:
+                    if can_compute_on(data):
                         self._output = {"output_is_nan": number_of(data.detach().sum().isnan())}
 
     def passes(self, event: Hashable, is_forward: bool = False) -> bool:
@@ -111,23 +115,24 @@ class Stopwatch(Dispatcher):
             self._reading_s += monotonic() - now_s
 
     def _whole(self, memory: dict[str, int | None]) -> dict[str, int | None]:
-        """With Python's small objects, which the heap's count leaves out."""
-        if self._memory.live_source != "rss" and (live_bytes := memory["live_bytes"]) is not None:
+        """With Python's small objects and pinned memory, which the heap's count leaves out."""
+        live_bytes, source = memory["live_bytes"] or 0, self._memory.live_source
+        if source != "rss":
             blocks = sys.getallocatedblocks() - self._idle_blocks
-            memory["live_bytes"] = live_bytes + PYTHON_BLOCK_BYTES * blocks
-        return memory
+            live_bytes += PYTHON_BLOCK_BYTES * blocks
+        return memory | {"live_bytes": live_bytes + self.context.device.host_bytes(source)}
 
     def _read_memory(self) -> dict[str, int | None]:
         values: dict[str, int | None] = {}
+        if usages := self.context.device.usage().values():
+            values["device_allocated_bytes"] = sum(x.allocated_bytes for x in usages)
+            values["device_peak_bytes"] = sum(x.peak_bytes or x.allocated_bytes for x in usages)
         with tolerating(OSError):
             values |= self._whole(self._memory.read())
             self._memory.reset_peak()
             if values["peak_resident_bytes"] is None:  # so it is the highest since the start
                 highest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT_BYTES
                 values["peak_resident_bytes"] = highest - self._memory.idle_resident_bytes
-        if (device := self.context.device).uses_cuda:
-            values["device_allocated_bytes"] = device.live_bytes()
-            values["device_peak_bytes"] = device.peak_bytes()
         return values
 
     def _speed_probe_s(self, clock_s: float) -> float | None:
@@ -148,6 +153,7 @@ class Stopwatch(Dispatcher):
 
     def _on_step(self, loop: Loop, frame: FrameType) -> None:
         clock_s = self._stopped_at_s - self._zero_s
+        self._lags.mark(self._steps, self.context.device.home)
         self._note_loop(loop, frame)
         memory: dict[str, int | None] = {}
         can_afford = self._reading_s < _READING_SHARE * (clock_s - self._first_step_s)
@@ -168,9 +174,11 @@ class Stopwatch(Dispatcher):
             self._recorder.flush()  # now, since the session would do it on the clock
 
     def on_process_end(self, error: BaseException | None) -> None:
-        on_device, gpu = self._on_device.read(), self.context.device.gpu_name
+        on_device = {LAG: self._lags.read(), **self._on_device.read()}
         is_idle = self._finder.has_optimizer and not self._limit.updates
-        memory, threads = self._read_memory(), torch.get_num_threads()
+        memory, threads, device = self._read_memory(), torch.get_num_threads(), self.context.device
+        kind = device_type(next(iter(device.usage()), HOST))
+        gpu, seed = device.product_name, torch.initial_seed()
         self._recorder.add(
-            Finish(monotonic(), memory, threads, gpu, on_device, is_idle, torch.initial_seed())
+            Finish(monotonic(), memory, threads, gpu, on_device, is_idle, seed, kind)
         )

@@ -11,7 +11,7 @@ from pitfalls.capture.compat.type_info import attributes_of, type_info
 from pitfalls.capture.errors import tolerating
 from pitfalls.capture.events import Collector
 from pitfalls.capture.steps.call_sites import CallSite
-from pitfalls.capture.stopwatch.losses import Number, number_of
+from pitfalls.capture.stopwatch.queued import Number, can_compute_on, number_of
 
 _MOST_DEPTH = 4
 _MOST_FIELDS = 8
@@ -46,7 +46,7 @@ def _samples_in(data: torch.Tensor) -> int:
 def _tokens_in(data: torch.Tensor) -> Number | None:
     """Of a batch of sequences. A run of equal positions counts once, and so padding hardly."""
     is_sequence = data.dim() == (3 if data.is_floating_point() else 2)
-    if not is_sequence or data.layout != torch.strided or not (data.is_cpu or data.is_cuda):
+    if not is_sequence or data.layout != torch.strided or not can_compute_on(data):
         return None
     positions = data.detach().unsqueeze(-1).flatten(2)[..., :_COMPARED_FEATURES]
     return number_of((positions[:, 1:] != positions[:, :-1]).any(-1).sum()) + len(data)

@@ -4,24 +4,32 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, Literal
+from typing import Any, cast
 
+from pitfalls.capture.compat.operator_profiler import LABEL, MARK, NODE_PREFIX, OPTIMIZER_PREFIX
+from pitfalls.capture.tracing.device_timeline import Stamp
 from pitfalls.capture.tracing.node_lines import NodeLines
 from pitfalls.capture.user_code import Line
 from pitfalls.store.records.location import Location
-from pitfalls.store.records.operators import Calls, LineWork, StepWork
+from pitfalls.store.records.operators import Calls, LineWork, StepWork, Wait
 
-MARK = "pitfalls line "
-NODE_PREFIX = "autograd::engine::evaluate_function: "
 _READS = frozenset({"aten::item", "aten::is_nonzero", "aten::equal", "aten::allclose"})
-_SHAPE_FROM_DATA = frozenset({"aten::nonzero", "aten::masked_select"})
+_SHAPE_FROM_DATA = frozenset(
+    f"aten::{name}"
+    for name in (
+        *("nonzero", "masked_select", "bincount"),
+        *("_unique", "_unique2", "unique_dim", "unique_consecutive"),
+    )
+)
 # These read tensors that stay on the host in any run, such as Adam's step.
-_OUTERMOST = ("aten::", "c10d::", "Optimizer.", "autograd::")
+_OUTERMOST = ("aten::", "c10d::", OPTIMIZER_PREFIX, "autograd::")
 _LOADER = "enumerate(DataLoader)"
 _MOST_SHAPES_PER_LINE = 64
 _NODE_S = 10e-6
 _WRITTEN_BYTES_PER_S = 4e9
 _COPYING = frozenset({"aten::clone", "aten::copy_"})
+_CAUGHT_UP_S = 50e-6
+"""An idle device takes less than this to reach an event."""
 
 
 @dataclass(slots=True)
@@ -31,8 +39,9 @@ class Operator:
     shapes: list[list[int]]
     is_in_loader: bool
     time_s: float = 0.0
-    wait: Literal["read", "masked"] | None = None
-    """How it would wait for an accelerator."""
+    host_s: float = 0.0
+    wait: Wait | None = None
+    """How it waits for an accelerator, or would."""
     node: int | None = None
     copy: tuple[int, int] | None = None
 
@@ -42,22 +51,44 @@ def _elements(event: Any) -> int:
     return int(prod(shapes[0])) if shapes else 1
 
 
-def operators_in(events: Iterable[Any]) -> Iterator[Operator]:
+def _was_held_up(start: Stamp | None, end: Stamp | None) -> bool:
+    """The device was well behind as it began, and had caught up as it ended."""
+    return bool(start and end and start.lag_s > 2 * _CAUGHT_UP_S > 2 * end.lag_s)
+
+
+def _time(operator: Operator, start: Stamp | None, end: Stamp | None) -> None:
+    operator.time_s = operator.host_s
+    if start and end:
+        operator.time_s = max(0.0, end.device_s - start.device_s)
+        if start.device_s > end.host_s + _CAUGHT_UP_S:  # so its tensor was the host's
+            operator.wait = None
+
+
+def operators_in(events: Iterable[Any], stamps: dict[int, Stamp]) -> list[Operator]:
+    """Of one thread. `stamps` are empty unless a device was timed."""
+    found: list[Operator] = []
     mark, expanded = -1, 0
     start: Any = None
     operator: Operator | None = None
     handle = loader_handle = None
+    inner: dict[int, tuple[Wait, Stamp | None]] = {}
+    """The copies and reads under way, which wait or not by where their tensors are."""
     for event in events:
         name = event.name()  # empty at an operator's end
         if not name:
             if operator is not None:
+                wait, begun = inner.pop(event.handle(), (None, None)) if inner else (None, None)
+                if _was_held_up(begun, stamps.get(id(event))):
+                    operator.wait = operator.wait or wait
                 if event.handle() == handle:
-                    operator.time_s = start.cpu_elapsed_us(event) / 1e6
-                    yield operator
+                    operator.host_s = start.cpu_elapsed_us(event) / 1e6
+                    _time(operator, stamps.get(id(start)), stamps.get(id(event)))
+                    found.append(operator)
                     operator = None
             elif loader_handle is not None and event.handle() == loader_handle:
                 loader_handle = None
-        elif name.startswith(MARK):
+            continue
+        if name.startswith(MARK):
             mark = int(name.removeprefix(MARK))
         elif operator is None:
             if name.startswith(_OUTERMOST):
@@ -70,6 +101,9 @@ def operators_in(events: Iterable[Any]) -> Iterator[Operator]:
                 operator.wait = "masked" if name in _SHAPE_FROM_DATA else operator.wait
             elif name.startswith(_LOADER):
                 loader_handle = event.handle()
+            elif name.startswith(LABEL) and found:
+                label = name.removeprefix(LABEL)
+                found[-1].wait = None if label == "none" else cast(Wait, label)
         elif operator.name.startswith("aten::"):
             if name in _SHAPE_FROM_DATA:
                 operator.wait = "masked"
@@ -81,6 +115,18 @@ def operators_in(events: Iterable[Any]) -> Iterator[Operator]:
                     operator.copy = expanded, copied
         elif operator.node is None and operator.name.startswith(NODE_PREFIX):
             operator.node = event.sequence_nr()
+        is_inside = stamps and operator is not None and operator.name.startswith("aten::")
+        if is_inside and name in ("aten::copy_", "aten::item"):
+            inner[event.handle()] = "copy" if name in _COPYING else "read", stamps.get(id(event))
+    return found
+
+
+def host_times_by_mark_s(events: list[Any]) -> dict[int, float]:
+    marks = [x for x in events if x.name().startswith(MARK)]
+    return {
+        int(mark.name().removeprefix(MARK)): mark.cpu_elapsed_us(end) / 1e6
+        for mark, end in zip(marks, [*marks[1:], *events[-1:]], strict=False)
+    }
 
 
 def estimated_nodes(names: dict[int, str], sizes_bytes: dict[int, int]) -> Iterator[Operator]:
@@ -130,7 +176,7 @@ def work_by_line(
         if operator.node is not None:
             step.node_times_s[operator.node] += operator.time_s
             backward[step.nodes.line_of(operator.node)].append(operator)
-        elif not operator.name.startswith(("Optimizer.", "autograd::")):
+        elif not operator.name.startswith((OPTIMIZER_PREFIX, "autograd::")):
             forward[step.lines[operator.mark]].append(operator)
     lines = [
         LineWork(locate(line), runs, _added_up(forward[line]), _added_up(backward[line]))

@@ -8,7 +8,7 @@ from pitfalls.store.records.data import CopiedPages
 
 COSTLY_BYTES = 8 * MIB
 
-KIND = Kind("copy_on_read", "growth", order=90, needs=("loaders", "copied_pages"))
+KIND = Kind("copy_on_read", "growth", order=90, needs=("loaders", "copied_pages"), memory="host")
 COPIED = Message(
     cause="The data set keeps {copied.items:,} Python objects. Reading one changes its reference "
     "count, so each worker ends up with a copy of them all.",

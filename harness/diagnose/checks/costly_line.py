@@ -20,7 +20,7 @@ from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.time import costliest_line, seconds
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.process import Stopped
-from pitfalls.store.records.time import StackTime
+from pitfalls.store.records.time import WAITS, StackTime
 
 NOTABLE_SHARE = 0.3
 MANY_RUNS = 2_500
@@ -29,7 +29,7 @@ LONG_S = 1.0
 """For what no look at a step has covered, so that only samples speak."""
 DWARFING_SHARE = 0.6
 _NEARBY_LINES = 12
-_MODELS = ("layer", "compile", "workers", "worker_wait", "device_wait", "collective", "buffers")
+_MODELS = ("layer", "compile", "workers", "worker_wait", "collective", "buffers", *WAITS)
 
 KIND = Kind(
     "costly_line",

@@ -36,7 +36,9 @@ _NAMES = {
     _HANDLE: "hook handles",
 }
 
-KIND = Kind("growing_container", "growth", order=30, needs=("variables",), keeps="own_memory")
+KIND = Kind(
+    "growing_container", "growth", order=30, needs=("variables",), keeps="own_memory", memory="each"
+)
 LEAK = Message(
     cause="{what}",
     cost="{each}{size:bytes} per step{until}",

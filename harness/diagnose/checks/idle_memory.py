@@ -8,7 +8,7 @@ from pitfalls.diagnose.profile import Profile
 from pitfalls.store.records.heap import DeadVariable
 from pitfalls.store.records.memory import Levels
 
-KIND = Kind("idle_memory", "high_peaks", order=240, needs=("peak_memory",))
+KIND = Kind("idle_memory", "high_peaks", order=240, needs=("peak_memory",), memory="each")
 NEVER_READ = Message(
     cause="This variable alone holds its tensors throughout the loop, and no code that can still "
     "run reads it.",
@@ -35,7 +35,8 @@ def check(profile: Profile) -> Iterator[Finding]:
         saves_bytes = min(dead.size_bytes, peak.size_bytes - floor_bytes)
         waste = Waste(peak_bytes=saves_bytes, basis="measured", is_in_steps=False)
         yield Finding(NEVER_READ, dead.place, {"size": dead.size_bytes}, waste, holder=dead.name)
-    if peak.part == "set_up" and peak.activity == "load" and peak.stack and levels:
+    is_loading = peak.part == "set_up" and peak.activity == "load"
+    if is_loading and peak.stack and levels and profile.main is profile:
         step_bytes = max(x.step_bytes for x in levels.values())
         values = {"peak": peak.size_bytes, "step": step_bytes}
         waste = Waste(peak_bytes=peak.size_bytes - step_bytes, is_in_steps=False)

@@ -1,5 +1,6 @@
-"""A tensor {LEAST_RATIO} times the size of its operands is only reduced, or attention builds its
-matrix for {LEAST_TOKENS} tokens or more."""
+"""A tensor {LEAST_RATIO} times the size of its operands is only reduced; attention builds its
+matrix for {LEAST_TOKENS} tokens or more; or the peak is an optimizer's update of all weights at
+once, from {OPTIMIZER_SHARE:share} of it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,12 +17,14 @@ from pitfalls.diagnose.profile.operators import (
     readers_of,
     result_elements,
 )
-from pitfalls.store.records.memory import Peak
+from pitfalls.store.records.memory import HOST, PassMemory, Peak
 from pitfalls.store.records.operators import Calls, LineWork, StepWork
 
 LEAST_RATIO = 8
 LEAST_TOKENS = 128
 CHUNKED_CALLS = 3
+OPTIMIZER_SHARE = 0.15
+"""Beside weights, gradients and two moments, one more copy is at most a fifth."""
 _REDUCING = (
     *("sum", "mean", "var", "std", "norm", "linalg_norm", "linalg_vector_norm", "logsumexp"),
     *("max", "min", "amax", "amin", "argmax", "argmin", "median", "topk", "sort", "argsort"),
@@ -53,6 +56,27 @@ BROADCAST = Message(
 ONLY_DIAGONAL = replace(BROADCAST, fix="Work in chunks, or compute only the entries that are used.")
 # A matrix product is the right way to get its values. Only its size can be wrong.
 PRODUCT = replace(ONLY_DIAGONAL, thresholds=Thresholds(peak_bytes=96 * MIB))
+ALL_AT_ONCE = Message(
+    cause="The optimizer updates all weights at once, with temporaries as large as they are.",
+    cost="{size:bytes} above the rest of the step",
+    fix="Pass fused=True to the optimizer, or else foreach=False.",
+    case="foreach_peak",
+    needs=("pass_memory",),
+    thresholds=Thresholds(peak_bytes=128 * MIB, has_notes=False, peak_share=OPTIMIZER_SHARE),
+)
+
+
+def _all_at_once(profile: Profile) -> Iterator[Finding]:
+    peak, passes = profile.peak, profile.of(PassMemory)
+    if peak and peak.stack and passes and peak.phase == "optimizer" and profile.memory != HOST:
+        # The next highest moment is the start of a backward, or its end.
+        pass_bytes = max(0, max(x.activation_bytes for x in passes) - peak.by_kind["gradients"])
+        temporary_bytes = min(peak.by_kind["other"], peak.by_kind["gradients"])
+        own_bytes = dict(peak.by_line).get(peak.stack[0], 0) - peak.by_kind["optimizer_state"]
+        size_bytes = min(temporary_bytes, own_bytes) - pass_bytes
+        if size_bytes >= peak.by_kind["gradients"] / 2:
+            waste = Waste(peak_bytes=size_bytes)
+            yield Finding(ALL_AT_ONCE, peak.stack[0], {"size": size_bytes}, waste)
 
 
 def _attention(profile: Profile, work: StepWork, line: LineWork, calls: Calls) -> Iterator[Finding]:
@@ -103,6 +127,7 @@ def _reduced(profile: Profile, work: StepWork, line: LineWork, calls: Calls) -> 
 
 
 def check(profile: Profile) -> Iterator[Finding]:
+    yield from _all_at_once(profile)
     for work, line in profile.operators.logged_lines:
         for calls in (x for x in line.operators if x.shapes):
             judge = _attention if calls.name == "softmax" else _reduced

@@ -14,7 +14,13 @@ NOTABLE_EXCESS_BYTES = 32 * MIB
 LEAST_EXCESS_SHARE = 0.6
 LARGER_BATCH_RATIO = 4
 
-KIND = Kind("memory_spike", "high_peaks", order=390, after=(SPECIFIC_KINDS, "unexplained_growth"))
+KIND = Kind(
+    "memory_spike",
+    "high_peaks",
+    order=390,
+    after=(SPECIFIC_KINDS, "unexplained_growth"),
+    memory="each",
+)
 BRIEF = Message(
     cause="The peak is brief, and what fills it is let go again.",
     cost="{peak:bytes} at the peak, against {step:bytes} in a step",
@@ -45,6 +51,10 @@ def check(profile: Profile, found: Sequence[Finding]) -> Iterator[Finding]:
     # What is kept from step to step is for the checks of growth.
     kept_bytes = _grown_bytes(profile) if peak.part == "steps" else 0.0
     excess_bytes = peak.size_bytes - max(x.step_bytes for x in usual) - kept_bytes
+    if profile.failure:  # what was still there then was not brief
+        excess_bytes = min(excess_bytes, peak.size_bytes - profile.failure.peak.size_bytes)
+    if profile.main is not profile and profile.main.peak and peak.part == "set_up":
+        excess_bytes -= profile.main.peak.size_bytes  # weights and data on their way there
     causes_bytes = (max(x.saving.peak_bytes or 0, x.total_bytes) for x in found if not x.is_note)
     has_cause = max(causes_bytes, default=0) > excess_bytes / 3
     if has_cause or excess_bytes < max(NOTABLE_EXCESS_BYTES, LEAST_EXCESS_SHARE * peak.size_bytes):

@@ -21,7 +21,9 @@ _AT_LIMIT = (
     f" At the limit, which is often {USUAL_LIMIT:,}, the script fails with 'Too many open files'."
 )
 
-KIND = Kind("open_descriptors", "growth", order=60, needs=("variables",), ends_runs=True)
+KIND = Kind(
+    "open_descriptors", "growth", order=60, needs=("variables",), ends_runs=True, memory="host"
+)
 FILES = Message(
     cause="Open files are kept, and never closed." + _AT_LIMIT,
     cost="{count:.3g} more per step and {total:,.0f} by now{until}",

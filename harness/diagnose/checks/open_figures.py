@@ -12,7 +12,9 @@ from pitfalls.store.records.heap import OpenFigures
 LEAST_FIGURES = 8
 LEAST_RISES = 3
 
-KIND = Kind("open_figures", "growth", order=70, after=("retained_graph", "reference_cycle"))
+KIND = Kind(
+    "open_figures", "growth", order=70, after=("retained_graph", "reference_cycle"), memory="host"
+)
 NEVER_CLOSED = Message(
     cause="pyplot keeps every figure, with its pixels, until it is closed.",
     cost="{count:,} open by now, and about {size:bytes} for each",

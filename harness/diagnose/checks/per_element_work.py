@@ -19,6 +19,8 @@ CHEAP_CALL_S = 15e-6
 LEAST_ARRAY_RUNS = 500
 CHEAP_RUN_S = 10e-6
 _CALL_WITH_PYTHON_S = 50e-6
+_LAUNCH_RATIO = 4
+"""On an accelerator each call also queues a kernel, and the log its events. An estimate."""
 _SEQUENTIAL_WIDTH = 16
 _BATCHED = ("linear", "addmm", "mm", "bmm", "matmul", "conv", "lstm_cell", "gru_cell", "rnn_")
 
@@ -76,15 +78,15 @@ def _on_tensors(profile: Profile, work: StepWork) -> Iterator[Finding]:
     counts = {x.place: sum(max(y.count, _picks(y)) for y in x.operators) for x in work.lines}
     busy = [x for x in work.lines if counts[x.place] >= LEAST_PICKS]
     busy = [x for x in busy if _repeats_beyond_batch(profile, x.place, counts[x.place])]
-    cheap = [
-        x for x in busy if sum(y.time_s for y in x.operators) <= CHEAP_CALL_S * counts[x.place]
-    ]
+    dearer = _LAUNCH_RATIO if profile.overlaps else 1
+    cheap_s = dearer * CHEAP_CALL_S
+    cheap = [x for x in busy if sum(y.time_s for y in x.operators) <= cheap_s * counts[x.place]]
     taken = ((line.place, _picks(x)) for line in cheap for x in line.operators)
     picks = max((n for at, n in taken if _repeats_beyond_batch(profile, at, n)), default=0)
     calls = sum(counts[x.place] for x in cheap)
     if picks >= LEAST_PICKS and calls >= LEAST_CALLS and not _is_recurrence(profile, work, busy):
         # A line can do more than its small operators.
-        most_s = _CALL_WITH_PYTHON_S * calls * time.steps_in(work.loop)
+        most_s = dearer * _CALL_WITH_PYTHON_S * calls * time.steps_in(work.loop)
         waste = Waste(min(most_s, sum(time.line_s(work, x) for x in cheap)), 0.95)
         location = max(cheap, key=lambda x: time.line_s(work, x)).place
         yield Finding(TAKEN_APART, location, waste=waste, count=calls)

@@ -10,7 +10,9 @@ from pitfalls.diagnose.profile import Profile
 
 COSTLY_BYTES_PER_STEP = 16 * KIB
 
-KIND = Kind("pinned_storage", "growth", order=20, needs=("variables",), keeps="own_memory")
+KIND = Kind(
+    "pinned_storage", "growth", order=20, needs=("variables",), keeps="own_memory", memory="each"
+)
 VIEWS = Message(
     cause="Small views are kept, and each keeps the whole of a much larger storage alive.",
     cost="{size:bytes} per step, for {visible:bytes} in view{until}",

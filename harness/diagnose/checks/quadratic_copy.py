@@ -8,6 +8,7 @@ a step, and a model's own cache under {CACHE_BOUNDS[0]:bytes} or {CACHE_BOUNDS[1
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from math import inf
 
 from pitfalls.diagnose.model import KIB, MIB, Finding, Kind, Message, Waste
 from pitfalls.diagnose.profile import Profile
@@ -27,7 +28,7 @@ _LEAST_SWELLING = 5
 LEAST_JOINS = 32
 
 # The pieces are still needed after the fix.
-KIND = Kind("quadratic_copy", "growth", order=40, frees_growth=False)
+KIND = Kind("quadratic_copy", "growth", order=40, frees_growth=False, memory="each")
 REBUILT = Message(
     cause="A growing tensor is rebuilt again and again, which copies everything collected so far.",
     cost="{size:bytes} copied per step by now, {added:bytes} more each step{until}",
@@ -98,10 +99,12 @@ def _rebuilt(profile: Profile, growth: Growth) -> Finding:
 
 def _within_a_step(profile: Profile) -> Iterator[Finding]:
     time, samples = profile.time, profile.operators.samples
-    joins = {x.place: (y.loop, x) for y in samples for x in y.operations if x.swollen_bytes}
-    for location, (loop, join) in joins.items():
+    joins = {x.place: (y, x) for y in samples for x in y.operations if x.swollen_bytes}
+    for location, (sample, join) in joins.items():
         if join.calls >= LEAST_JOINS and join.swollen_bytes >= _LEAST_SWELLING * join.size_bytes:
-            waste = Waste(min(seconds(time.at(location)), join.time_s * time.steps_in(loop)), 0.95)
+            # On an accelerator, the call only queues the copy.
+            most_s = inf if sample.on_accelerator else join.time_s * time.steps_in(sample.loop)
+            waste = Waste(min(seconds(time.at(location)), most_s), 0.95)
             yield Finding(
                 WITHIN_A_STEP, location, {"size": join.swollen_bytes}, waste, count=join.calls
             )

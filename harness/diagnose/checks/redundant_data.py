@@ -7,7 +7,13 @@ from pitfalls.diagnose.model import MIB, Finding, Kind, Message, Thresholds, Was
 from pitfalls.diagnose.profile import Profile, largest_line
 from pitfalls.store.records.heap import WideData
 
-KIND = Kind("redundant_data", "high_peaks", order=260, needs=("variables", "values", "peak_memory"))
+KIND = Kind(
+    "redundant_data",
+    "high_peaks",
+    order=260,
+    needs=("variables", "values", "peak_memory"),
+    memory="each",
+)
 ZEROS = Message(
     cause="Nearly all of this data is zeros, and each of them is stored.",
     cost="{data.size_bytes:bytes} held, where {data.needed_bytes:bytes} would do",

@@ -18,7 +18,12 @@ LEAST_RECORDS = 12
 _HELD_SHARE = 0.3
 
 KIND = Kind(
-    "reference_cycle", "growth", order=50, needs=("live_memory",), after=("retained_graph",)
+    "reference_cycle",
+    "growth",
+    order=50,
+    needs=("live_memory",),
+    after=("retained_graph",),
+    memory="each",
 )
 SAWTOOTH = Message(
     cause="Live memory climbs with no variable holding it, and drops when the collector runs.",

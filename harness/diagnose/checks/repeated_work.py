@@ -133,7 +133,8 @@ def _whole_text(profile: Profile, work: StepWork) -> Iterator[Finding]:
     # A model with a cache may be given the whole text too, and then works on its end.
     products = (x for x in calls_in(work) if x.name in _PRODUCTS)
     if length and any(max(x.shapes[0][:-1], default=0) >= length for x in products):
-        waste = Waste(seconds(time.in_loop(work.loop)), _redone_share(time, work.loop, length))
+        redone_share = _redone_share(profile.host_time, work.loop, length)
+        waste = Waste(seconds(time.in_loop(work.loop)), redone_share)
         yield Finding(WHOLE_TEXT, inputs[0].stack[0], waste=waste, slows_over_time=True)
 
 

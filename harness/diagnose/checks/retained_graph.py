@@ -25,6 +25,7 @@ KIND = Kind(
     order=10,
     needs=("variables", "autograd_graphs"),
     keeps="shared_memory",
+    memory="each",
 )
 CARRIED_STATE = Message(
     cause="Each step's value is computed from the last one's, so its graph spans all of those "

@@ -33,7 +33,12 @@ SLOWER_S = 1e-3
 LEAST_RECORDS = 12
 
 KIND = Kind(
-    "unexplained_growth", "growth", order=380, after=(SPECIFIC_KINDS,), explains_growth=False
+    "unexplained_growth",
+    "growth",
+    order=380,
+    after=(SPECIFIC_KINDS,),
+    explains_growth=False,
+    memory="each",
 )
 UNHELD = Message(
     cause="Live memory keeps growing, and nothing that the script's variables hold explains it.",
@@ -114,7 +119,7 @@ def _time(profile: Profile, loop: LoopSteps) -> Finding | None:
     is_natural = has_cache or has_more_work or profile.timeline.shapes_vary(loop)
     return Finding(
         MORE_WORK if is_natural else SLOWER,
-        _slowing_line(profile.time, loop),
+        _slowing_line(profile.host_time, loop),
         {"first": first_s, "last": last_s, "steps": loop.steps},
         time_per_step_s=last_s - first_s,
         share=1 - first_s / last_s,
@@ -127,6 +132,7 @@ def check(profile: Profile, found: Sequence[Finding]) -> Iterator[Finding]:
     memory = (_memory(profile, x, explained) for x in loops if len(x.records) >= LEAST_RECORDS)
     if worst := max(filter(None, memory), key=lambda x: x.total_bytes, default=None):
         yield worst
-    if not any(other.slows_over_time and not other.is_note for other in found):
+    has_cause = any(other.slows_over_time and not other.is_note for other in found)
+    if profile.main is profile and not has_cause:
         timed = (x for x in loops if x.kind != "fetch" and len(x.times_s) >= 2 * LEAST_RECORDS)
         yield from islice(filter(None, (_time(profile, x) for x in timed)), 1)

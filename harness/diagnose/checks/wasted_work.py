@@ -1,11 +1,12 @@
-"""{LEAST_PADDING_SHARE:share} of an input is padding; a product only selects or scales rows; or
-most of a layer's output, a sort or an identity matrix is dropped."""
+"""{LEAST_PADDING_SHARE:share} of an input is padding; a product only selects or scales rows; most
+of a layer's output, a sort or an identity matrix is dropped; or attention gets a triangular mask
+for {LEAST_MASKED_TOKENS} tokens or more."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-from pitfalls.diagnose.model import Finding, Kind, Message, Waste
+from pitfalls.diagnose.model import Finding, Kind, Message, Thresholds, Waste
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.operators import (
     ITEM_BYTES,
@@ -24,8 +25,10 @@ LEAST_PADDING_SHARE = 0.5
 LEAST_BATCHES = 3
 MOST_SCORED_SHARE = 0.4
 MOST_ONES_SHARE = 0.01
+LEAST_MASKED_TOKENS = 512
 LEAST_KEPT_RATIO = 8
 LEAST_MADE_ELEMENTS = 2**15
+_ATTENTION = "scaled_dot_product_attention"
 _PICKING = frozenset({"select", "slice"})
 _CHEAPER_WAYS = {
     "eye": "Use torch.nn.functional.one_hot.",
@@ -74,6 +77,24 @@ DIAGONAL = Message(
     fix="Multiply by the vector, with broadcasting.",
     needs=("operators",),
 )
+CAUSAL_MASK = Message(
+    cause="Attention gets a triangular mask as a tensor, so it works out the hidden half too, and "
+    "cannot use the flash kernel.",
+    cost="{tokens:,} tokens",
+    fix="If it is the plain causal mask, pass is_causal=True instead.",
+    case="causal_mask_tensor",
+    needs=("operators",),
+    thresholds=Thresholds(time_share=0.15),
+)
+
+
+def _causal_mask(time: TimeView, work: StepWork, line: LineWork) -> Iterator[Finding]:
+    for calls in (x for x in line.operators if x.name == _ATTENTION and x.shapes[3:]):
+        tokens = calls.shapes[0][-2]
+        makers = {x.name for _, x in readers_of(work, tokens**2)} & {"tril", "triu"}
+        if makers and prod(calls.shapes[3]) == tokens**2 and tokens >= LEAST_MASKED_TOKENS:
+            waste = Waste(share_of_line(calls, line) * time.line_s(work, line), 0.5)
+            yield Finding(CAUSAL_MASK, line.place, {"tokens": tokens}, waste)
 
 
 def _padding(profile: Profile) -> Iterator[Finding]:
@@ -156,3 +177,4 @@ def check(profile: Profile) -> Iterator[Finding]:
             yield from _picked_from(profile.time, work)
         for line in work.lines:
             yield from _made_in_full(profile.time, work, line)
+            yield from _causal_mask(profile.time, work, line)

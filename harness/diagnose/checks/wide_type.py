@@ -11,7 +11,7 @@ from pitfalls.store.records.heap import WideData
 COSTLY_WEIGHT_BYTES = 4 * MIB
 """In a smaller model, calls and not arithmetic take the time."""
 
-KIND = Kind("wide_type", "high_peaks", order=250, needs=("values", "peak_memory"))
+KIND = Kind("wide_type", "high_peaks", order=250, needs=("values", "peak_memory"), memory="each")
 WIDE_WEIGHTS = Message(
     cause="The weights were made in float32 and then turned into float64.",
     cost="{size:bytes} of weights",

@@ -1,6 +1,6 @@
 """Makes one diagnosis of the recordings of all of a script's processes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -63,13 +63,15 @@ def diagnosis_of(
     run, checks = Run(launch, recordings), in_running_order(checks or all_checks())
     every = [check_process(profile, checks) for profile in run.profiles]
     processes = [x for x in every if x.profile.timeline.steps or x.findings]
-    peak_bytes = max((x.profile.timeline.live_bytes.max(initial=1) for x in processes), default=1)
+    timelines = [x.timeline for process in processes for x in process.profile.each_memory]
+    peak_bytes = max((x.live_bytes.max(initial=1) for x in timelines), default=1)
     is_alone = all(x.profile.recording.pid == launch.pid for x in processes)
 
     found: list[Finding] = []
     silenced: list[Finding] = []
     steps_by_name: Counter[str] = Counter()
-    growth_bytes = explained_bytes = 0.0
+    growing: defaultdict[str, float] = defaultdict(float)
+    explained_bytes = 0.0
     for process in processes:
         profile = process.profile
         name = None if is_alone else profile.name
@@ -82,12 +84,13 @@ def diagnosis_of(
         found += own
         silenced += ranking.merged_by_line([x for x in marked if x.silenced_by], peak_bytes)
         steps_by_name[profile.name] += profile.timeline.steps
-        if any(x.total_bytes and not x.is_note for x in own):
-            grown_bytes = _growth_bytes(profile.timeline)
-            growth_bytes += grown_bytes
-            explained_bytes += min(
-                grown_bytes, sum(x.total_bytes for x in own if x.kind.explains_growth)
-            )
+        for one in profile.each_memory:
+            here = [x for x in own if x.memory == one.memory]
+            if any(x.total_bytes and not x.is_note for x in here):
+                growing[one.memory] += (grown_bytes := _growth_bytes(one.timeline))
+                explained_bytes += min(
+                    grown_bytes, sum(x.total_bytes for x in here if x.kind.explains_growth)
+                )
     found = ranking.merged_across_processes(found, peak_bytes)
     findings = [_with_growth_as_saving(x) for x in found if not x.is_note]
 
@@ -99,6 +102,7 @@ def diagnosis_of(
     steps, missed = _telling_steps(run), _missed_processes(run)
     unseen = coverage.unseen_in(run)
     is_whole = steps >= LEAST_STEPS and not (errors or missed or "steps" in coverage.gaps_in(run))
+    growth_bytes, memories = sum(growing.values()), overview.memories_of(run)
     has_grown = growth_bytes >= _LEAST_GROWTH_BYTES
     return Diagnosis(
         verdict="findings" if findings else "no_findings" if is_whole else "could_not_tell",
@@ -117,7 +121,8 @@ def diagnosis_of(
         explained_share=share_of(explained_bytes, growth_bytes) if has_grown else None,
         processes=[ProcessSummary(*pair) for pair in sorted(steps_by_name.items())],
         times=overview.times_of(run),
-        memory=overview.memory_of(run),
+        memories=memories,
+        growing_memories=list(growing),
         curves=[curve for x in processes if (curve := overview.curve_of(x.profile))],
-        gpu=next((x.peak.gpu for x in run.profiles if x.peak and x.peak.gpu), None),
+        gpu=next((x.peak.gpu for x in memories if x.peak.gpu), None),
     )

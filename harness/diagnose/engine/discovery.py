@@ -30,7 +30,9 @@ class Check:
 
     @property
     def needs(self) -> tuple[Source, ...]:
-        return tuple(dict.fromkeys(chain(self.kind.needs, *(x.needs for x in self.messages))))
+        on_devices: tuple[Source, ...] = ("device_memory",) if self.kind.memory == "each" else ()
+        every = chain(self.kind.needs, on_devices, *(x.needs for x in self.messages))
+        return tuple(dict.fromkeys(every))
 
     def kinds_given(self, every: "Sequence[Check]") -> list[str]:
         """Those of `Kind.after`, in their own order."""

@@ -7,16 +7,18 @@ from pitfalls.diagnose.model import Curve, LineTime, Memory, Times
 from pitfalls.diagnose.profile import Profile, Run
 from pitfalls.diagnose.profile.time import seconds
 from pitfalls.store.records.location import Location
-from pitfalls.store.records.operators import Sample
+from pitfalls.store.records.memory import HOST
 from pitfalls.store.records.time import Phase, StackTime
 
 MOST_LINES = 20
 LEAST_LINE_SHARE = 0.005
 
+_ByLine = defaultdict[Location | None, float]
+
 
 def _by_phase(profile: Profile) -> tuple[dict[Phase, float], float]:
     """Evaluation between the training's steps is `other`, and is also given by itself."""
-    time = profile.time
+    time = profile.host_time
     main = [x for one in time.main_stretches for x in one.spent if x.activity != "import"]
     main = main or list(time.spent)
     # A loss, or a whole model, can be written without any module.
@@ -30,20 +32,21 @@ def _by_phase(profile: Profile) -> tuple[dict[Phase, float], float]:
     return times_s, evaluation_s
 
 
-def _waiting_s(profile: Profile) -> dict[Location, float] | None:
-    """By line and per step. None where there is no accelerator to wait for."""
-    time = profile.time
-    samples = [x for x in profile.of(Sample) if x.on_accelerator]
-    if not samples:
-        return None
-    waiting_s: defaultdict[Location, float] = defaultdict(float)
-    for sample in {x.loop: x for x in samples if x.has_reads}.values():
-        for read in (x for x in sample.operations if x.kind != "join"):
-            waiting_s[read.place] += read.time_s * time.steps_in(sample.loop) / time.steps
-    for one in time.where(lambda x: x.activity == "device_wait" and x.stack):
-        waiting_s[one.stack[0]] += one.time_s / time.steps
-    # One logged step can have waited longer than the line takes on average.
-    return {x: min(time_s, seconds(time.at(x)) / time.steps) for x, time_s in waiting_s.items()}
+def _on_device_s(profile: Profile) -> tuple[_ByLine | None, _ByLine | None]:
+    """The waits for an accelerator, and its work, per step. None for what was not measured."""
+    time, overlaps = profile.host_time, profile.overlaps
+    waiting_s: _ByLine = defaultdict(float)
+    busy_s: _ByLine = defaultdict(float)
+    for loop, overlap in overlaps.items():
+        runs = time.steps_in(loop) / time.steps
+        for line, time_s in overlap.waiting_s.items():
+            waiting_s[line] += runs * time_s
+        for (stack, _), time_s in (overlap.busy_s or {}).items():
+            busy_s[stack[0] if stack else None] += runs * time_s
+    is_timed = any(
+        overlaps[x.loop or 0].busy_s is not None for x in time.main_stretches if overlaps
+    )
+    return waiting_s if overlaps else None, busy_s if is_timed else None
 
 
 def times_of(run: Run) -> Times | None:
@@ -55,7 +58,7 @@ def times_of(run: Run) -> Times | None:
     )
     if profile is None or not profile.time.whole_run_s:
         return None
-    time, waiting_s = profile.time, _waiting_s(profile)
+    time, (waiting_s, busy_s) = profile.host_time, _on_device_s(profile)
     totals_s: defaultdict[tuple[Location, Literal["steps", "set_up", "workers"]], float]
     totals_s = defaultdict(float)
 
@@ -76,39 +79,65 @@ def times_of(run: Run) -> Times | None:
     once = [*time.outside, *time.first_step]
     if seconds(once) > time.total_s:
         add(once, "set_up", 1.0)
-    whole_s = max(time.total_s, sum(totals_s.values()))
+    for location in filter(None, busy_s or ()):
+        totals_s[location, "steps"] += 0  # the host may take next to no time to queue it
+    whole_s = max(time.total_s, sum(totals_s.values()), 1e-9)
     lines = [
         LineTime(
             location,
             time_s / whole_s,
             time_s / time.steps,
             during,
-            waiting_s.get(location, 0.0) if waiting_s is not None and during == "steps" else None,
+            *(None if x is None or during != "steps" else x[location] for x in (waiting_s, busy_s)),
         )
-        for (location, during), time_s in sorted(totals_s.items(), key=lambda pair: -pair[1])
-        if time_s > LEAST_LINE_SHARE * whole_s
+        for (location, during), time_s in totals_s.items()
     ]
+    lines = [x for x in lines if x.larger_s * time.steps > LEAST_LINE_SHARE * whole_s]
+    lines.sort(key=lambda x: -x.larger_s)
     by_phase, evaluation_s = _by_phase(profile) if time.spent else ({}, 0.0)
-    all_waiting_s = None if waiting_s is None else sum(waiting_s.values())
+    # A probe's wait takes the place of one of the script's, and has no line.
+    unplaced_s = seconds(x for x in time.doing("device_wait") if not x.stack) / time.steps
     return Times(
-        by_phase, lines[:MOST_LINES], seconds(once), evaluation_s, all_waiting_s, time.samples
+        by_phase,
+        lines[:MOST_LINES],
+        seconds(once),
+        evaluation_s,
+        None if waiting_s is None else sum(waiting_s.values()) + unplaced_s,
+        time.samples,
+        None if busy_s is None else sum(busy_s.values()),
     )
 
 
 def curve_of(profile: Profile) -> Curve | None:
     """Of all its loops in the order in which they ran, after the warm-up of each."""
+    profile = next(x for x in profile.each_memory if x.memory == HOST)
     loops = profile.timeline.loops.values()
     pairs = (pair for x in loops for pair in zip(x.overall_steps, x.records, strict=True))
     steps = dict(sorted(pairs, key=lambda pair: pair[0]))
     live_bytes = [x.all_live_bytes for x in steps.values()]
     times_s = [x.time_s for x in steps.values()]
-    curve = Curve(profile.name, list(steps), live_bytes, times_s, profile.identity.live_source)
+    devices = sorted({name for x in steps.values() for name in x.device_bytes})
+    on_devices = {n: [x.device_bytes.get(n, (0, 0)) for x in steps.values()] for n in devices}
+    source = profile.identity.live_source
+    curve = Curve(profile.name, list(steps), live_bytes, times_s, source, on_devices)
     return curve if len(steps) > 1 else None
 
 
-def memory_of(run: Run) -> Memory | None:
-    """Of the process that ran out, or else of the one with the highest peak."""
-    if failure := next((x.failure for x in run.profiles if x.failure), None):
-        return failure
-    peaks = [x.peak for x in run.profiles if x.peak]
-    return Memory(max(peaks, key=lambda x: x.size_bytes)) if peaks else None
+def memories_of(run: Run) -> list[Memory]:
+    """For each, that of the process that ran out, or else of the one with the highest peak."""
+
+    def rank(profile: Profile) -> tuple[bool, bool, bool, int]:
+        is_main = profile.main is profile
+        size_bytes = profile.peak.size_bytes if profile.peak else 0
+        return bool(profile.failure), is_main and profile.memory != HOST, is_main, size_bytes
+
+    every = sorted((x for one in run.profiles for x in one.each_memory), key=rank, reverse=True)
+    found: dict[str, Memory] = {}
+    for profile in every:
+        memory = profile.failure or (profile.peak and Memory(profile.peak))
+        known = found.get(profile.memory)
+        if not memory or (found and not memory.peak.size_bytes):
+            continue
+        if not known or (not known.has_run_out and memory.peak.size_bytes > known.peak.size_bytes):
+            found[profile.memory] = memory
+    return list(found.values())

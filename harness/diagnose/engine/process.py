@@ -8,6 +8,9 @@ from pitfalls.diagnose.engine.discovery import Check
 from pitfalls.diagnose.engine.thresholds import apply_thresholds, as_felt_by
 from pitfalls.diagnose.model import Finding
 from pitfalls.diagnose.profile import Profile
+from pitfalls.store.records.memory import HOST
+
+_ECHO_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,20 +32,52 @@ def _findings_of(check: Check, profile: Profile, earlier: tuple[Finding, ...]) -
             yield priced
 
 
-def check_process(profile: Profile, checks: Sequence[Check]) -> Checked:
+def _is_meant_for(check: Check, profile: Profile) -> bool:
+    is_own = {"main": profile.main is profile, "host": profile.memory == HOST, "each": True}
+    return is_own[check.kind.memory] and bool(profile.timeline.steps or not check.kind.needs_steps)
+
+
+def _in_memory(
+    profile: Profile, checks: Sequence[Check], failures: dict[str, str]
+) -> list[Finding]:
     found: dict[str, list[Finding]] = {x.kind.name: [] for x in checks}
-    failures = {}
-    for check in (x for x in checks if profile.timeline.steps or not x.kind.needs_steps):
+    for check in (x for x in checks if _is_meant_for(x, profile)):
         earlier = tuple(x for kind in check.kinds_given(checks) for x in found[kind])
         try:
             found[check.kind.name] = [
-                x
+                replace(x, memory=profile.memory if _is_about_memory(x) else None)
                 for x in _findings_of(check, profile, earlier)
                 if all(other.is_note for kind in x.message.superseded_by for other in found[kind])
             ]
         except Exception as error:
             failures[check.kind.name] = f"{type(error).__name__}: {error}"
-    findings = sorted(chain(*found.values()), key=lambda x: (x.kind.order, x.kind.name))
+    return list(chain(*found.values()))
+
+
+def _is_about_memory(finding: Finding) -> bool:
+    has_bytes = finding.total_bytes or finding.bytes_per_step or finding.saving.peak_bytes
+    is_about_time = finding.time_per_step_s or finding.saving.time_share
+    return bool(has_bytes or (finding.kind.memory == "each" and not is_about_time))
+
+
+def _without_echoes(by_memory: list[list[Finding]]) -> list[Finding]:
+    """What is kept on a device has a little on the host too, as a graph has its nodes."""
+
+    def is_echo(finding: Finding, other: Finding, other_is_earlier: bool) -> bool:
+        if any(getattr(finding, x) != getattr(other, x) for x in ("kind", "location", "holder")):
+            return False
+        if finding.total_bytes or other.total_bytes:
+            return finding.total_bytes < _ECHO_SHARE * other.total_bytes
+        return other_is_earlier and finding.values == other.values
+
+    numbered = [(n, x) for n, own in enumerate(by_memory) for x in own]
+    return [x for n, x in numbered if not any(m != n and is_echo(x, y, m < n) for m, y in numbered)]
+
+
+def check_process(profile: Profile, checks: Sequence[Check]) -> Checked:
+    failures: dict[str, str] = {}
+    findings = _without_echoes([_in_memory(x, checks, failures) for x in profile.each_memory])
+    findings.sort(key=lambda x: (x.kind.order, x.kind.name))
     if parent := profile.parent:
         findings = [felt for x in findings if (felt := as_felt_by(parent, x))]
     return Checked(profile, findings, failures)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from pitfalls.diagnose.model import Finding
+from pitfalls.store.records.memory import HOST
 
 
 def _grouped(found: list[Finding], key: Callable[[Finding], Hashable]) -> list[list[Finding]]:
@@ -22,6 +23,16 @@ def _where(finding: Finding) -> Hashable:
     # A read that costs nothing here is a matter apart.
     where = finding.location or finding.holder or finding.filled(finding.message.cause)
     return finding.is_free_here, where
+
+
+def _by_place(found: list[Finding]) -> list[list[Finding]]:
+    """A line that fills both the host and a device has a finding for each."""
+    first_on_host = {_where(x): x.memory == HOST for x in reversed(found) if x.memory}
+
+    def is_apart(finding: Finding) -> bool:
+        return bool(finding.memory) and (finding.memory == HOST) != first_on_host[_where(finding)]
+
+    return _grouped(found, lambda x: (_where(x), is_apart(x)))
 
 
 def _merged(group: list[Finding]) -> Finding:
@@ -44,13 +55,13 @@ def _merged(group: list[Finding]) -> Finding:
 
 
 def merged_by_line(found: list[Finding], peak_bytes: float) -> list[Finding]:
-    return [_merged(group) for group in _grouped(ranked(found, peak_bytes), _where)]
+    return [_merged(group) for group in _by_place(ranked(found, peak_bytes))]
 
 
 def merged_across_processes(found: list[Finding], peak_bytes: float) -> list[Finding]:
     """The figures are those of the process where it is worst."""
     merged = []
-    for group in _grouped(ranked(found, peak_bytes), _where):
+    for group in _by_place(ranked(found, peak_bytes)):
         names = sorted({x.process for x in group if x.process and x.is_note == group[0].is_note})
         merged.append(replace(group[0], process=", ".join(names) or None))
     return merged

@@ -9,7 +9,6 @@ from pitfalls.store.records.memory import Levels, Peak
 
 NOTABLE_SHARE = 0.1
 NOTABLE_BYTES = 4 * MIB
-COSTLY_PEAK_SHARE = 0.25
 WAITED_FOR_SHARE = 0.25
 
 
@@ -33,7 +32,7 @@ def apply_thresholds(finding: Finding, profile: Profile) -> Finding | None:
     time_share = time.share(saves_s)
     shows_time = time_share >= NOTABLE_SHARE and time.samples >= LEAST_SAMPLES
     shows_peak = peak_share >= NOTABLE_SHARE and saves_bytes >= NOTABLE_BYTES
-    is_large = peak_share >= COSTLY_PEAK_SHARE and saves_bytes >= least.peak_bytes
+    is_large = peak_share >= least.peak_share and saves_bytes >= least.peak_bytes
     is_note = finding.is_note or not (is_large or time.is_surely_over(saves_s, least.time_share))
     if not (shows_time or shows_peak) or (is_note and not least.has_notes):
         return None

@@ -106,7 +106,7 @@ def diagnose(arguments: list[str], parser_class: type[argparse.ArgumentParser]) 
     with nullcontext(options.out) if options.out else scratch_folder() as path:
         folder = DiagnosisFolder(path)
         with folder.claimed():
-            run_script(target, folder, launch)
+            run_script(target, folder, launch, is_kept=bool(options.out))
             diagnosis = conclude(folder, launch, target.folder)
     with outliving_the_reader():
         try:
@@ -115,6 +115,8 @@ def diagnose(arguments: list[str], parser_class: type[argparse.ArgumentParser]) 
             print(f"\n{as_text(diagnosis, all_notes=options.all_notes)}", file=sys.stderr)
         if options.out:
             print(f"\nPage: {options.out / PAGE_NAME}", file=sys.stderr)
+            for snapshot in folder.allocator_snapshots():
+                print(f"For pytorch.org/memory_viz: {snapshot}", file=sys.stderr)
     return exit_code_of(diagnosis, is_strict=options.strict)
 
 

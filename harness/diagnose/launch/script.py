@@ -50,12 +50,17 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def _start(
-    target: Target, folder: DiagnosisFolder, step_limit: int, unattended: Unattended | None
+    target: Target,
+    folder: DiagnosisFolder,
+    step_limit: int,
+    unattended: Unattended | None,
+    is_kept: bool,
 ) -> "subprocess.Popen[bytes]":
     settings: dict[str, object] = {
         "folder": str(folder.path.resolve()),
         "start_folder": target.folder,
         "step_limit": step_limit,
+        "is_kept": is_kept,
         **(unattended.settings if unattended else {}),
     }
     inherited = {**os.environ, **target.environment}
@@ -76,12 +81,17 @@ def _start(
 
 
 def run_script(
-    target: Target, folder: DiagnosisFolder, launch: Launch, unattended: Unattended | None = None
+    target: Target,
+    folder: DiagnosisFolder,
+    launch: Launch,
+    unattended: Unattended | None = None,
+    *,
+    is_kept: bool = False,
 ) -> Ended:
     """What comes of it goes into `launch` and the folder."""
     with closing(Relay(target.command)) as relay:
         started_s = time.monotonic()
-        child = _start(target, folder, launch.step_limit, unattended)
+        child = _start(target, folder, launch.step_limit, unattended, is_kept)
         with handling(RELAYED, relay.hear):
             launch.pid = child.pid
             folder.write_launch(launch)

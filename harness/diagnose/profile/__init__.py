@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import TypeVar
 
 from pitfalls.diagnose.model import Ending, Memory
+from pitfalls.diagnose.profile.device_time import Overlap, by_cost, overlap_in
 from pitfalls.diagnose.profile.heap import Heap
+from pitfalls.diagnose.profile.memories import memories_in, only_in
 from pitfalls.diagnose.profile.operators import Operators
 from pitfalls.diagnose.profile.time import TimeView
 from pitfalls.diagnose.profile.timeline import Timeline
@@ -15,8 +17,10 @@ from pitfalls.store.diagnosis_folder import Launch, Recording
 from pitfalls.store.records import Record
 from pitfalls.store.records.data import Loader, ModelInput
 from pitfalls.store.records.location import Location
-from pitfalls.store.records.memory import OutOfMemory, Peak
+from pitfalls.store.records.memory import HOST, MainMemory, OutOfMemory, Peak
+from pitfalls.store.records.operators import Sample
 from pitfalls.store.records.process import Identity, Step, Stopped
+from pitfalls.store.records.time import Contention, DeviceTime, TimeSamples
 
 _R = TypeVar("_R", bound=Record)
 
@@ -34,7 +38,11 @@ class Run:
 
     @cached_property
     def profiles(self) -> "tuple[Profile, ...]":
-        return tuple(Profile(x, self) for x in self.recordings)
+        """One for each process, with its main memory."""
+        mains = (x.last(MainMemory) or MainMemory(HOST) for x in self.recordings)
+        return tuple(
+            Profile(x, self, y.device) for x, y in zip(self.recordings, mains, strict=True)
+        )
 
     @cached_property
     def ending(self) -> Ending:
@@ -49,8 +57,32 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    recording: Recording
+    """With the figures of one of the process's memories."""
+
+    whole: Recording
     run: Run
+    memory: str
+
+    @cached_property
+    def recording(self) -> Recording:
+        return only_in(self.whole, self.memory) if len(self._memories) > 1 else self.whole
+
+    @cached_property
+    def _memories(self) -> list[str]:
+        return memories_in(self.whole)
+
+    @property
+    def main(self) -> "Profile":
+        """For the memory that has the steps' tensors."""
+        return next(x for x in self.run.profiles if x.whole is self.whole)
+
+    @cached_property
+    def each_memory(self) -> "tuple[Profile, ...]":
+        """The main one first."""
+        if self.main is not self:
+            return self.main.each_memory
+        others = (Profile(self.whole, self.run, x) for x in self._memories if x != self.memory)
+        return self, *others
 
     def of(self, kind: type[_R]) -> tuple[_R, ...]:
         return self.recording.of(kind)
@@ -63,8 +95,30 @@ class Profile:
         return Timeline(self.recording)
 
     @cached_property
+    def host_time(self) -> TimeView:
+        """As it was sampled."""
+        return TimeView(self.of(TimeSamples), self.timeline, self.last(Contention))
+
+    @cached_property
+    def overlaps(self) -> dict[int, Overlap]:
+        """By loop. Empty without an accelerator."""
+        if not (self.last(MainMemory) or any(x.on_accelerator for x in self.of(Sample))):
+            return {}
+        logs = {n: [x for x in self.of(DeviceTime) if x.loop == n] for n in self.timeline.loops}
+        return {n: overlap_in(n, self.host_time, self.operators, x) for n, x in logs.items()}
+
+    @cached_property
     def time(self) -> TimeView:
-        return TimeView(self.recording, self.timeline)
+        """By what each stack adds to the run. On a CPU that is the host's time."""
+        stretches = list(self.of(TimeSamples))
+        for loop, overlap in self.overlaps.items():
+            own = [x for x in self.host_time.stretches if x.loop == loop]
+            if own and overlap.busy_s:
+                stretches = [*(x for x in stretches if x not in own), by_cost(own, overlap)]
+        is_same = stretches == list(self.of(TimeSamples))
+        return (
+            self.host_time if is_same else TimeView(stretches, self.timeline, self.last(Contention))
+        )
 
     @cached_property
     def operators(self) -> Operators:
@@ -101,12 +155,12 @@ class Profile:
 
     @cached_property
     def workers(self) -> "tuple[Profile, ...]":
-        return tuple(x for x in self.run.profiles if x.parent is self)
+        return tuple(x for x in self.run.profiles if x.parent is self.main)
 
     @cached_property
     def peers(self) -> "tuple[Profile, ...]":
         """The script's other processes, but for workers."""
-        others = (x for x in self.run.profiles if x is not self and x.parent is None)
+        others = (x for x in self.run.profiles if x is not self.main and x.parent is None)
         return () if self.parent else tuple(others)
 
     @property
@@ -126,7 +180,7 @@ class Profile:
         ending = self.run.ending
         for record in reversed(self.recording.records if ending in ("failed", "killed") else ()):
             if isinstance(record, OutOfMemory):
-                return Memory(record.peak, True, record.requested_bytes)
+                return Memory(record.peak, True, record.requested_bytes, record.unused_bytes)
             if isinstance(record, Step) and record.live_bytes is not None:
                 break
         # A launcher turns its child's kill into an error of its own.

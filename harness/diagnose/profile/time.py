@@ -2,10 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from pitfalls.diagnose.profile.timeline import Timeline
-from pitfalls.store.diagnosis_folder import Recording
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.operators import Calls, LineWork, StepWork
 from pitfalls.store.records.time import Activity, Contention, Phase, StackTime, TimeSamples
@@ -33,9 +32,10 @@ def _without_imports(stretches: Iterable[TimeSamples]) -> tuple[StackTime, ...]:
 
 
 class TimeView:
-    def __init__(self, recording: Recording, timeline: Timeline) -> None:
-        self._contention = recording.last(Contention)
-        stretches = recording.of(TimeSamples)
+    def __init__(
+        self, stretches: Sequence[TimeSamples], timeline: Timeline, contention: Contention | None
+    ) -> None:
+        self._contention = contention
         self.stretches = tuple(
             x for x in stretches if x.part == "steps" and x.loop in timeline.loops
         )

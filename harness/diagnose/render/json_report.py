@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from pitfalls.devices import device_type
 from pitfalls.diagnose.model import Diagnosis, Finding, LineTime, Memory
 from pitfalls.diagnose.render.wording import cause_of, cost_of, fix_of
 from pitfalls.store.records.location import Location, file_and_cell
@@ -24,6 +25,7 @@ def _line_json(line: LineTime) -> dict[str, Any]:
         **figures,
         "during": line.during,
         "waiting_s": line.waiting_s,
+        "device_s": line.device_s,
     }
 
 
@@ -31,7 +33,9 @@ def _peak_json(memory: Memory) -> dict[str, Any]:
     peak = memory.peak
     return {
         "bytes": peak.size_bytes,
-        "device": peak.device,
+        "device": device_type(peak.device),
+        "memory": peak.device,
+        "reserved_bytes": peak.reserved_bytes,
         "stack": list(map(_location_json, peak.stack)),
         "by_kind": peak.by_kind,
         "by_line": [
@@ -51,6 +55,7 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
         **_location_json(finding.location),
         **{f"made_at_{key}": made_at[key] for key in ("file", "cell", "line")},
         "holder": finding.holder,
+        "memory": finding.memory,
         "process": finding.process,
         "cause": cause_of(finding),
         "cost": cost_of(finding),
@@ -90,7 +95,9 @@ def as_json(diagnosis: Diagnosis) -> str:
         "time_by_phase": (times and times.by_phase) or None,
         "time_by_line": list(map(_line_json, times.by_line)) if times else [],
         "waiting_per_step_s": times and times.waiting_s,
+        "device_time_per_step_s": times and times.device_s,
         "set_up_s": times and times.set_up_s,
         "peak": diagnosis.memory and _peak_json(diagnosis.memory),
+        "peaks": list(map(_peak_json, diagnosis.memories)),
     }
     return json.dumps(content, indent=2) + "\n"

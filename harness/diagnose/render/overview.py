@@ -1,15 +1,17 @@
 """Where a script's time went and what filled its peak, as text for a terminal."""
 
-from pitfalls.diagnose.model import Memory, Times
+from pitfalls.diagnose.model import Diagnosis, LineTime, Memory, Times
+from pitfalls.diagnose.render.wording import on_memory
 from pitfalls.report.markup import printable
 from pitfalls.store.records.location import Location
 from pitfalls.units import format_quantity
 
 _SHOWN_LINES = 5
+_FURTHER_LINES = 2
 _LEAST_SHOWN_SHARE = 0.02
 FEW_SAMPLES = 30
 _CODE_WIDTH = 60
-DURING = {"steps": "", "set_up": " (set-up)", "workers": " (workers)"}
+_DURING = {"steps": "", "set_up": " (set-up)", "workers": " (workers)"}
 
 
 def _time(time_s: float) -> str:
@@ -29,6 +31,25 @@ def _row(figures: str, location: Location, remark: str = "") -> str:
     return printable(f"   {figures}  {location.file}:{location.line}{remark}: {code}")
 
 
+def about_device(times: Times) -> str:
+    waits = f"These are the host's times. It waits {_time(times.waiting_s or 0)} for the device"
+    return f"{waits}, which works for {_time(times.device_s)}." if times.device_s else f"{waits}."
+
+
+def remark_on(line: LineTime) -> str:
+    parts = (("waits", line.waiting_s), ("device", line.device_s))
+    least_s = _LEAST_SHOWN_SHARE * line.larger_s
+    shown = ", ".join(f"{name} {_time(x)}" for name, x in parts if x and x >= least_s)
+    return f" ({shown})" if shown else _DURING[line.during]
+
+
+def reserved_text(memory: Memory) -> str:
+    """At a failure, that of the moment."""
+    peak, unused_bytes = memory.peak, memory.unused_bytes
+    size_bytes = peak.reserved_bytes if unused_bytes is None else peak.size_bytes + unused_bytes
+    return f" ({_size(size_bytes)} reserved)" if size_bytes else ""
+
+
 def _time_text(times: Times) -> str:
     step_s = sum(times.by_phase.values())
     set_up = f"{_time(times.set_up_s)} outside them, imports apart"
@@ -45,22 +66,18 @@ def _time_text(times: Times) -> str:
                 f"   Of other, {_time(times.evaluation_s)} is evaluation between the steps."
             )
         if times.waiting_s is not None:
-            work = _time(max(0.0, step_s - times.waiting_s))
-            rows.append(
-                f"   The host works for {work}, and waits {_time(times.waiting_s)} for the device."
-            )
-    for line in (x for x in times.by_line[:_SHOWN_LINES] if x.share >= _LEAST_SHOWN_SHARE):
-        remark = f" (waits {_time(line.waiting_s)})" if line.waiting_s else DURING[line.during]
-        rows.append(
-            _row(f"{line.share:>4.0%} {_time(line.time_per_step_s):>8}", line.location, remark)
-        )
+            rows.append(f"   {about_device(times)}")
+    for line in times.by_line[:_SHOWN_LINES]:
+        if line.share >= _LEAST_SHOWN_SHARE or (line.device_s or 0) > _LEAST_SHOWN_SHARE * step_s:
+            figures = f"{line.share:>4.0%} {_time(line.time_per_step_s):>8}"
+            rows.append(_row(figures, line.location, remark_on(line)))
     return "\n".join(rows)
 
 
-def _peak_text(memory: Memory) -> str:
+def _peak_text(memory: Memory, has_device: bool, most_lines: int) -> str:
     peak = memory.peak
     title = "When memory ran out" if memory.has_run_out else "Peak"
-    device = "" if peak.device == "cpu" else f" on {peak.device}"
+    device = f" {on_memory(peak.device)}{reserved_text(memory)}" * has_device
     stack = " < ".join(f"{x.file}:{x.line}" for x in peak.stack[:4])
     kinds = sorted(peak.by_kind.items(), key=lambda pair: -pair[1])
     rows = [
@@ -69,12 +86,15 @@ def _peak_text(memory: Memory) -> str:
     ]
     if memory.requested_bytes and peak.stack:
         rows.append(_row(f"{_size(memory.requested_bytes):>13}", peak.stack[0], " (refused)"))
-    for location, size_bytes in peak.by_line[:_SHOWN_LINES]:
+    for location, size_bytes in peak.by_line[:most_lines]:
         if size_bytes >= _LEAST_SHOWN_SHARE * peak.size_bytes:
             rows.append(_row(f"{_size(size_bytes):>13}", location))
     return "\n".join(row for row in rows if row.strip())
 
 
-def overview_text(times: Times | None, memory: Memory | None) -> list[str]:
-    parts = [_time_text(times)] if times else []
-    return parts + ([_peak_text(memory)] if memory else [])
+def overview_text(diagnosis: Diagnosis) -> list[str]:
+    parts = [_time_text(diagnosis.times)] if diagnosis.times else []
+    for number, memory in enumerate(diagnosis.memories):
+        most_lines = _FURTHER_LINES if number else _SHOWN_LINES
+        parts.append(_peak_text(memory, diagnosis.has_device, most_lines))
+    return parts

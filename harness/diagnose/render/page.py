@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
 from pitfalls.diagnose.model import Diagnosis, Finding, Memory, Times
 from pitfalls.diagnose.render import wording
-from pitfalls.diagnose.render.overview import DURING, FEW_SAMPLES
+from pitfalls.diagnose.render.overview import FEW_SAMPLES, about_device, remark_on, reserved_text
 from pitfalls.diagnose.render.plots import pictures_of
 from pitfalls.report.markup import printable, templates
 from pitfalls.store.diagnosis_folder import Excerpt, Launch
@@ -46,7 +46,7 @@ def _where(location: Location | None) -> str:
     return printable(wording.where(_shareable(location)) or "")
 
 
-def _finding_view(finding: Finding, launch: Launch) -> dict[str, Any]:
+def _finding_view(finding: Finding, launch: Launch, has_device: bool) -> dict[str, Any]:
     location, source = finding.location, []
     if location:
         excerpt = launch.excerpt_at(location) or Excerpt(
@@ -54,7 +54,7 @@ def _finding_view(finding: Finding, launch: Launch) -> dict[str, Any]:
         )
         numbered = enumerate(excerpt.lines, excerpt.first_line)
         source = [(n, printable(line.expandtabs(4)), n == location.line) for n, line in numbered]
-    fields = wording.fields_of(replace(finding, made_at=_shareable(finding.made_at)))
+    fields = wording.fields_of(replace(finding, made_at=_shareable(finding.made_at)), has_device)
     return {
         "kind": finding.kind.name,
         "where": _where(location),
@@ -73,7 +73,7 @@ def _time_view(times: Times) -> dict[str, Any]:
     step_s, set_up = sum(times.by_phase.values()), format_quantity(times.set_up_s, "s")
     about = f"Steps of {format_quantity(step_s, 's')}, and {set_up} outside them, imports apart."
     if times.waiting_s is not None:
-        about += f" In each, the host waits {format_quantity(times.waiting_s, 's')} for the device."
+        about += f" {about_device(times)}"
     if times.samples < FEW_SAMPLES:
         about += f" Rough: only {times.samples} samples."
     phases = times.by_phase.items() if step_s else ()
@@ -82,7 +82,7 @@ def _time_view(times: Times) -> dict[str, Any]:
         "groups": _shown(_Bar(name, format_quantity(x, "s"), x / step_s) for name, x in phases),
         "lines": _shown(
             _Bar(
-                _where(x.location) + DURING[x.during],
+                _where(x.location) + remark_on(x),
                 format_quantity(x.time_per_step_s, "s"),
                 x.share,
                 printable(x.location.code),
@@ -99,7 +99,8 @@ def _peak_view(memory: Memory) -> dict[str, Any]:
         share = size_bytes / max(1, peak.size_bytes)
         return _Bar(label, format_quantity(size_bytes, "bytes"), share, printable(code))
 
-    about = f"{format_quantity(peak.size_bytes, 'bytes')} on {peak.device}"
+    about = f"{format_quantity(peak.size_bytes, 'bytes')} {wording.on_memory(peak.device)}"
+    about += reserved_text(memory)
     about += " when memory ran out" * memory.has_run_out
     about += f", at {_where(peak.stack[0])}." if peak.stack else "."
     if memory.requested_bytes:
@@ -116,6 +117,7 @@ def _render(template: str, diagnosis: Diagnosis, launch: Launch) -> str:
     target = printable(launch.target or "a script")
     silenced = (replace(x, location=_shareable(x.location)) for x in diagnosis.silenced)
     machine = " · ".join(filter(None, (diagnosis.gpu and printable(diagnosis.gpu), launch.machine)))
+    view = partial(_finding_view, launch=launch, has_device=diagnosis.has_device)
     page = (
         templates()
         .get_template(template)
@@ -124,13 +126,13 @@ def _render(template: str, diagnosis: Diagnosis, launch: Launch) -> str:
             verdict=diagnosis.verdict,
             summary=wording.summary(diagnosis),
             remarks=list(map(scrub, wording.remarks(diagnosis))),
-            findings=[_finding_view(x, launch) for x in diagnosis.findings],
+            findings=[view(x) for x in diagnosis.findings],
             silenced=list(map(wording.silenced_line, silenced)),
             about_notes=wording.ABOUT_NOTES,
-            notes=[_finding_view(x, launch) for x in diagnosis.notes if not x.is_free_here],
+            notes=[view(x) for x in diagnosis.notes if not x.is_free_here],
             pictures=pictures_of(diagnosis, " · ".join(filter(None, (target, machine)))),
             time=diagnosis.times and _time_view(diagnosis.times),
-            peak=diagnosis.memory and _peak_view(diagnosis.memory),
+            peaks=list(map(_peak_view, diagnosis.memories)),
             not_checked=[f"It is {wording.UNKNOWN_COVERAGE}"]
             if diagnosis.not_checked is None
             else list(map(scrub, wording.not_checked_lines(diagnosis.not_checked))),

@@ -24,14 +24,14 @@ _HEIGHT_IN = 2.3
 _Line = tuple[str, Series, Series]
 
 
-def _figure(title: str, method: str, footer: str, lines: list[_Line], unit: Unit) -> Figure:
+def _figure(title: str, method: str, footer: str, lines: list[_Line], name: str) -> Figure:
+    unit: Unit = "s" if name == "step time" else "bytes"
     looks = [{"color": x["color"], "linestyle": x["linestyle"]} for x in style.PLAIN_LOOKS]
     legend = [style.legend_entry(line[0], **x) for line, x in zip(lines, looks, strict=False)]
     sheet = style.Sheet(title, method, footer, _HEIGHT_IN + 0.6, legend if lines[1:] else ())
     axes = sheet.axes(1.05, 0.05, style.WIDTH_IN - 1.35, _HEIGHT_IN)
     every = np.concatenate([values for _, _, values in lines])
     top = max(float(every.max()), _LEAST_SCALE_BYTES if unit == "bytes" else 0)
-    name = "step time" if unit == "s" else "change in memory"
     divisor = style.label_axis(axes.yaxis, name, unit, max(top, -every.min()), _HEIGHT_IN)
     for (_, steps, values), look in zip(lines, looks, strict=False):
         stride = -(-len(steps) // _MOST_POINTS)
@@ -61,14 +61,29 @@ def _memory(curves: list[Curve], footer: str, remark: str) -> Picture:
     ]
     process, steps, changes = max(lines, key=lambda line: line[2][-1])
     is_resident = any(x.live_source == "rss" for x in curves)
+    owner = "host " * any(x.device_bytes for x in curves)
     title = (
-        f"{'Resident' if is_resident else 'Live'} memory {'fell' if changes[-1] < 0 else 'rose'} "
+        f"{'Resident' if is_resident else 'Live'} {owner}memory "
+        f"{'fell' if changes[-1] < 0 else 'rose'} "
         f"by {format_quantity(abs(changes[-1]), 'bytes')} in {steps[-1] - steps[0]:,.0f} steps"
         + f" of {process}"
         * bool(lines[1:])
     )
     method = f"At the end of each recorded step, from the first after the warm-up.{remark}"
-    return _picture(title, lambda: _figure(title, method, footer, lines, "bytes"))
+    return _picture(title, lambda: _figure(title, method, footer, lines, "change in memory"))
+
+
+def _on_device(curve: Curve, device: str, footer: str) -> Picture:
+    steps = np.array(curve.steps, float)
+    allocated, reserved = np.array(curve.device_bytes[device], float).T
+    change_bytes = allocated[-1] - allocated[0]
+    title = (
+        f"Memory on {device} {'fell' if change_bytes < 0 else 'rose'} by "
+        f"{format_quantity(abs(change_bytes), 'bytes')} in {steps[-1] - steps[0]:,.0f} steps"
+    )
+    method = f"By its allocator, at the end of each recorded step ({curve.process})."
+    lines = [("allocated", steps, allocated), ("reserved", steps, reserved)]
+    return _picture(title, lambda: _figure(title, method, footer, lines, "memory"))
 
 
 def _step_time(curves: list[Curve], footer: str, remark: str) -> Picture | None:
@@ -89,7 +104,7 @@ def _step_time(curves: list[Curve], footer: str, remark: str) -> Picture | None:
         lines[1:]
     )
     method = f"Medians of the first and last quarter. Traced steps are left out.{remark}"
-    return _picture(title, lambda: _figure(title, method, footer, lines, "s"))
+    return _picture(title, lambda: _figure(title, method, footer, lines, "step time"))
 
 
 def pictures_of(diagnosis: Diagnosis, footer: str) -> list[Picture]:
@@ -101,4 +116,6 @@ def pictures_of(diagnosis: Diagnosis, footer: str) -> list[Picture]:
         return []
     remark = f" {_MOST_CURVES} of {len(curves)} are shown." * (len(curves) > _MOST_CURVES)
     drawn = (draw(curves[:_MOST_CURVES], footer, remark) for draw in (_memory, _step_time))
-    return list(filter(None, drawn))
+    owners = {name: x for x in reversed(curves) for name in x.device_bytes}
+    devices = [_on_device(owners[name], name, footer) for name in sorted(owners)[:_MOST_CURVES]]
+    return [*devices, *filter(None, drawn)]

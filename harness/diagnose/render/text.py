@@ -16,7 +16,7 @@ from pitfalls.diagnose.render.wording import (
 from pitfalls.report.markup import printable
 
 
-def _entry(number: str, finding: Finding) -> str:
+def _entry(number: str, finding: Finding, has_device: bool) -> str:
     lines = [
         textwrap.fill(
             text,
@@ -26,19 +26,20 @@ def _entry(number: str, finding: Finding) -> str:
             break_long_words=False,
             break_on_hyphens=False,
         )
-        for name, text in fields_of(finding).items()
+        for name, text in fields_of(finding, has_device).items()
     ]
     return "\n".join((f"{number} {finding.kind.name}", *lines))
 
 
 def as_text(diagnosis: Diagnosis, *, all_notes: bool = False) -> str:
     parts = ["\n".join((f"pitfalls diagnose: {summary(diagnosis)}", *remarks(diagnosis)))]
-    parts += [_entry(f"{n}.", finding) for n, finding in enumerate(diagnosis.findings, 1)]
+    has_device = diagnosis.has_device
+    parts += [_entry(f"{n}.", x, has_device) for n, x in enumerate(diagnosis.findings, 1)]
     if diagnosis.silenced:
         parts.append("\n   ".join(("Silenced:", *map(silenced_line, diagnosis.silenced))))
     if notes := [note for note in diagnosis.notes if all_notes or not note.is_free_here]:
-        parts += [f"Notes: {ABOUT_NOTES}", *(_entry("-", x) for x in notes)]
-    parts += overview_text(diagnosis.times, diagnosis.memory)
+        parts += [f"Notes: {ABOUT_NOTES}", *(_entry("-", x, has_device) for x in notes)]
+    parts += overview_text(diagnosis)
     if diagnosis.not_checked is None:
         parts.append(f"Not checked: {UNKNOWN_COVERAGE}")
     elif lines := not_checked_lines(diagnosis.not_checked):

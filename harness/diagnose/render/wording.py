@@ -4,6 +4,7 @@ from pitfalls.devices import EMULATED_NOTICE, is_emulated
 from pitfalls.diagnose.model import LEAST_STEPS, Diagnosis, Finding, NotChecked, Saving, fill
 from pitfalls.report.markup import printable
 from pitfalls.store.records.location import Location
+from pitfalls.store.records.memory import HOST
 from pitfalls.store.records.process import EVALUATION_GRACE_S
 from pitfalls.units import format_quantity
 
@@ -71,11 +72,16 @@ def where(location: Location | None) -> str | None:
     return location and f"{location.file}:{location.line}"
 
 
-def fields_of(finding: Finding) -> dict[str, str]:
+def on_memory(name: str) -> str:
+    return "on the host" if name == HOST else f"on {name}"
+
+
+def fields_of(finding: Finding, has_device: bool) -> dict[str, str]:
     share = finding.growth_share
     fields = {
         "cause": cause_of(finding),
         "cost": cost_of(finding) + (f" ({share:.0%} of the growth)" if share is not None else ""),
+        "memory": on_memory(finding.memory) if finding.memory and has_device else None,
         "in": finding.process,
         "held by": finding.holder,
         "made at": where(finding.made_at),
@@ -125,6 +131,8 @@ def remarks(diagnosis: Diagnosis) -> list[str]:
         head.append(NO_TRAINING)
     if (diagnosis.growth_bytes or 0) >= _NOTABLE_GROWTH_BYTES:
         growth = format_quantity(diagnosis.growth_bytes, "bytes")
+        names = " and ".join(map(on_memory, diagnosis.growing_memories))
+        growth += f" {names}" * diagnosis.has_device
         head.append(
             f"Live memory grew by {growth}, and the holders named below explain "
             f"{diagnosis.explained_share:.0%} of that."

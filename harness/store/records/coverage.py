@@ -20,6 +20,7 @@ Source = Literal[
     "autograd_graphs",
     "saved_tensors",
     "live_memory",
+    "device_memory",
     "peak_memory",
     "pass_memory",
     "loaders",

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pitfalls.store.records import Record
 from pitfalls.store.records.location import Location
+from pitfalls.store.records.memory import HOST
 
 Bound = Literal["capped", "replayed", "dataset"]
 
@@ -30,6 +31,8 @@ class Holding:
     extends_graph: bool = False
     """Its graph contains the graph that it had in the snapshot before."""
     graph_bytes_per_step: float | None = None
+    device_bytes: dict[str, int] = field(default_factory=dict)
+    """The part of its size that is on each device."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,7 @@ class WideData(Record, tag="WideData", keeps="latest", by=("what", "holder")):
     holder: str | None
     size_bytes: int
     needed_bytes: int
+    device: str = HOST
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,7 @@ class DeadVariable(Record, tag="DeadVariable", keeps="latest", by=("place",)):
     place: Location | None
     name: str
     size_bytes: int
+    device: str = HOST
 
 
 @dataclass(frozen=True)

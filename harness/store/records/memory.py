@@ -7,11 +7,20 @@ from pitfalls.store.records import Record
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.time import Activity, Part, Phase
 
+HOST = "cpu"
+"""The name of the host's memory. A device's is as in `cuda:0`."""
 MemoryKind = Literal["parameters", "gradients", "optimizer_state", "activations", "inputs", "other"]
 
 
 @dataclass(frozen=True)
-class Peak(Record, tag="Peak", keeps="latest"):
+class MainMemory(Record, tag="MainMemory", keeps="latest"):
+    """Where the steps' tensors are, if that is not the host."""
+
+    device: str
+
+
+@dataclass(frozen=True)
+class Peak(Record, tag="Peak", keeps="latest", by=("device",)):
     """The highest live memory so far, without what imports took."""
 
     size_bytes: int
@@ -21,20 +30,23 @@ class Peak(Record, tag="Peak", keeps="latest"):
     part: Part = "steps"
     phase: Phase = "other"
     activity: Activity | None = None
-    device: str = "cpu"
+    device: str = HOST
     is_rising: bool = False
     """Written in the middle of a climb, in case the process is killed."""
     gpu: str | None = None
+    reserved_bytes: int | None = None
+    """The most that a device's allocator has held, in use or not."""
 
 
 @dataclass(frozen=True)
-class Levels(Record, tag="Levels", keeps="latest", by=("loop",)):
+class Levels(Record, tag="Levels", keeps="latest", by=("loop", "device")):
     """The highest live memory before a loop, and in one of its ordinary steps."""
 
     loop: int
     before_bytes: int
     step_bytes: int
     before_place: Location | None = None
+    device: str = HOST
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,8 @@ class OutOfMemory(Record, tag="OutOfMemory", keeps="series"):
     requested_bytes: int | None
     peak: Peak
     """At the moment of the failure."""
+    unused_bytes: int | None = None
+    """What the allocator held just then, in pieces that no tensor used."""
 
 
 @dataclass(frozen=True)
@@ -56,3 +70,13 @@ class PassMemory(Record, tag="PassMemory", keeps="series"):
     gradient_bytes: int
     retained_at: Location | None = None
     """The backward's line, if it left the graph as it was."""
+
+
+@dataclass(frozen=True)
+class PinnedBlocks(Record, tag="PinnedBlocks", keeps="latest", by=("holder",)):
+    """Pinned tensors, and the blocks that torch has rounded them up to."""
+
+    place: Location | None
+    holder: str
+    size_bytes: int
+    block_bytes: int

@@ -6,10 +6,13 @@ from typing import Literal
 from pitfalls.store.records import Record
 from pitfalls.store.records.location import Location
 
+Wait = Literal["read", "masked", "copy", "pageable", "synchronize", "empty_cache", "scaler"]
+"""How the host waits for an accelerator, or would. `pageable` is a copy from such memory."""
+
 
 @dataclass(frozen=True)
 class Operation:
-    kind: Literal["read", "masked", "join"]
+    kind: Wait | Literal["join"]
     place: Location
     calls: int
     time_s: float
@@ -17,11 +20,13 @@ class Operation:
     in_module: bool = False
     swollen_bytes: int = 0
     """Of a join's latest sized result, if those only got larger within the step."""
+    line_s: float | None = None
+    """All of the host's time in its line."""
 
 
 @dataclass(frozen=True)
 class Sample(Record, tag="Sample", keeps="series"):
-    """The host reads and joins of one whole step."""
+    """The waits and joins of one whole step."""
 
     loop: int
     number: int
@@ -39,6 +44,7 @@ class Calls:
     shapes: list[list[int]]
     count: int
     time_s: float
+    """On an accelerator's clock, where that could be read."""
     copy: tuple[int, int] | None = None
     """The elements before and after, if it copied a tensor that it had broadcast."""
 

@@ -1,6 +1,6 @@
 """A process, its loops and its steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pitfalls.store.records import Record
@@ -53,6 +53,7 @@ class Step(Record, tag="Step", keeps="series"):
     """Within its loop."""
     time_s: float | None = None
     live_bytes: int | None = None
+    """The host's."""
     python_blocks: int | None = None
     descriptors: int | None = None
     """This and `python_blocks` are slow to read, and can be up to three records old."""
@@ -60,11 +61,17 @@ class Step(Record, tag="Step", keeps="series"):
     """Objects that the cycle collector has freed so far."""
     input_shapes: int = 0
     """How many different ones the models have had so far."""
+    device_bytes: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """Allocated and reserved, on each device."""
 
     @property
     def all_live_bytes(self) -> int:
         """With Python's small objects, which the heap's count leaves out."""
         return (self.live_bytes or 0) + PYTHON_BLOCK_BYTES * (self.python_blocks or 0)
+
+    @property
+    def on_devices_bytes(self) -> int:
+        return sum(allocated_bytes for allocated_bytes, _ in self.device_bytes.values())
 
 
 @dataclass(frozen=True)

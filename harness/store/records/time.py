@@ -27,9 +27,13 @@ Activity = Literal[
     "buffers",
     "new_figure",
     "device_wait",
+    "empty_cache",
+    "scaler",
     "library",
 ]
 """What a library was doing for the user's line. `workers` is starting or ending a loader's."""
+WAITS: tuple[Activity, ...] = ("device_wait", "empty_cache", "scaler")
+"""For an accelerator. `scaler` is a GradScaler's look at whether the gradients are finite."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,16 @@ class TimeSamples(Record, tag="Profile", keeps="sum", by=("part", "loop")):
     loop: int | None
     steps: int
     spent: list[StackTime]
+
+
+@dataclass(frozen=True)
+class DeviceTime(Record, tag="DeviceTime", keeps="series"):
+    """For how long an accelerator worked in one logged step, by the stack that queued the work."""
+
+    loop: int
+    spent: list[tuple[list[Location], Phase, float]]
+    idle_s: float
+    """Which the log itself makes longer."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pitfalls.store.records import Record
 
 WORK_COLUMNS = ("samples", "tokens", "input_values", "calls_per_backward")
+LAG = "lag_s"
+"""By how much an accelerator was behind the host at a step's end, up to a constant."""
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,5 @@ class Finish(Record, tag="Finish", keeps="latest"):
     has_idle_optimizer: bool
     """One was built, and no weight was ever updated."""
     seed: int
+    device: str = "cpu"
+    """The type of the accelerator."""

@@ -9,6 +9,7 @@ from pitfalls.store.records.process import Header
 
 RECORDING_VERSION = 3
 PROCESSES_FOLDER = "processes"
+SNAPSHOT_SUFFIX = ".pickle"
 STOP_SUFFIX = ".stopped"
 CUT_SUFFIX = ".cut.jsonl"
 _encode = json.JSONEncoder(separators=(",", ":"), default=vars).encode
@@ -50,6 +51,11 @@ class RecordingWriter:
                 del lines[: os.write(descriptor, lines)]
         finally:
             os.close(descriptor)
+
+    def replace_allocator_snapshot(self, content: bytes) -> None:
+        with open(f"{self._stem}.new", "wb") as file:
+            file.write(content)
+        os.replace(f"{self._stem}.new", self._stem + SNAPSHOT_SUFFIX)
 
     def announce_stop(self, ending_pid: int | None) -> None:
         """Tells the command, which ends what is left once that process has gone."""

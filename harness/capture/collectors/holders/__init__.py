@@ -20,6 +20,7 @@ from pitfalls.capture.tracing.tracer import Tracer
 from pitfalls.probes.autograd_nodes import nodes_created
 from pitfalls.probes.memory import resident_and_peak_bytes
 from pitfalls.store.records.heap import HeapSnapshot, Holding
+from pitfalls.store.records.memory import HOST
 
 # What is worth the cost of a closer look. The checks have their own bounds.
 _LARGE_RISE_BYTES = 512 * 1024
@@ -128,6 +129,7 @@ class Holders(Collector):
             container=container,
             entries=inventory.entries[key[0], container] if container else 0,
             bound=tally.newest.bound,
+            device_bytes={name: x for name, x in tally.bytes_by_memory.items() if name != HOST},
         )
         old_numbers = track.node_numbers
         track.identities, track.node_numbers = identities, numbers

@@ -1,4 +1,4 @@
-"""Records the operators, reads and joins of the few steps that the scheduler picks."""
+"""Records the operators, waits and joins of the few steps that the scheduler picks."""
 
 from functools import partial
 from sys import getprofile
@@ -6,8 +6,10 @@ from threading import get_ident, main_thread
 from types import FrameType
 from typing import Any
 
-from pitfalls.capture.collectors.operations.sampled_step import Key, SampledStep
+from pitfalls.capture.collectors.operations.sampled_step import SampledStep
+from pitfalls.capture.collectors.operations.step_log import Key
 from pitfalls.capture.compat.device import Device
+from pitfalls.capture.compat.device.arrays import is_capturing
 from pitfalls.capture.compat.operator_profiler import is_profiler_on
 from pitfalls.capture.events import Backward, Collector
 from pitfalls.capture.heap.models import Models
@@ -53,6 +55,15 @@ class Operations(Collector):
         if sampling := self._take():
             self._recorder.miss("operators", _OWN_PROFILER, sampling.loop.number)
 
+    def own_graph_capture(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
+        """A log's events would become a part of the graph."""
+        self._take()
+
+    def before_fork(self) -> None:
+        """A child cannot use CUDA, and would fail on each of the log's events."""
+        if self._device.can_wait and self._sampling and self._sampling.thread == get_ident():
+            self._take()
+
     def _take(self, *, is_whole: bool = False) -> SampledStep | None:
         sampling = self._sampling
         if sampling:
@@ -86,6 +97,7 @@ class Operations(Collector):
                 x.size_bytes,
                 in_module,
                 x.swollen_bytes,
+                x.line_s,
             )
             for (kind, line, in_module), x in totals.items()
             if x.calls
@@ -112,7 +124,7 @@ class Operations(Collector):
 
     def before_next_step(self, loop: Loop, frame: FrameType) -> None:
         due = self._scheduler.look_due(loop, self._finder.has_retained_graph, loop in self._growing)
-        if due is None:
+        if due is None or is_capturing():
             return
         no_sample = (
             _OWN_PROFILER
@@ -125,6 +137,8 @@ class Operations(Collector):
             self._recorder.miss("joins", no_sample, loop.number)
         if no_log := no_sample or self._obstacle_to_log(loop):
             self._recorder.miss("operators", no_log, loop.number)
+            if self._device.can_wait:
+                self._recorder.miss("device_time", no_log, loop.number)
         if due != "nothing" and not no_sample:
             self._scheduler.note_look(loop, is_log=due == "log")
             has_one_optimizer = len(self._models.optimizers) == 1

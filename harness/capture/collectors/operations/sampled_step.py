@@ -1,4 +1,4 @@
-"""One step's operators, its reads of a value, and its joins.
+"""One step's operators, its waits, and its joins.
 
 Rebinding `Tensor.item` or `torch.cat` would be simpler, and breaks scripts. So torch's profiler
 sees the operators, a profile function the calls that reach none, and the tracer gives the lines.
@@ -7,19 +7,22 @@ sees the operators, a profile function the calls that reach none, and the tracer
 import os
 import sys
 from collections import defaultdict
-from dataclasses import dataclass, field
-from itertools import islice, pairwise
 from sys import getprofile, setprofile
 from threading import get_ident
 from time import perf_counter
 from types import FrameType
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
+from pitfalls.capture.collectors.operations.step_log import MOST_SIZED_JOINS, Key, StepLog, Total
+from pitfalls.capture.collectors.operations.waits import (
+    WAITING_CALLS,
+    WITHOUT_OPERATOR,
+    WaitingCall,
+    waiting_call,
+)
 from pitfalls.capture.compat.dynamo import hide_from_compiler
-from pitfalls.capture.compat.operator_profiler import OperatorProfiler
-from pitfalls.capture.compat.tensors import is_tensor, tensor_field
 from pitfalls.capture.heap.graphs import Graph, gradient_bytes
 from pitfalls.capture.patches import Undo, patch
 from pitfalls.capture.recorder import Recorder
@@ -28,30 +31,15 @@ from pitfalls.capture.sampling.step_metrics import StepMetrics
 from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.steps.finder import Loop
 from pitfalls.capture.tracing.node_lines import NodeLines
-from pitfalls.capture.tracing.operator_log import (
-    MARK,
-    LoggedStep,
-    Operator,
-    estimated_nodes,
-    operators_in,
-    work_by_line,
-)
+from pitfalls.capture.tracing.operator_log import LoggedStep, estimated_nodes
 from pitfalls.capture.tracing.tracer import DEPTH_CHECK_EVERY, Tracer, hiding, is_deep
-from pitfalls.capture.user_code import Line, is_user_file, user_line
-
-_Kind = Literal["read", "masked", "join"]
-Key = tuple[_Kind, Line, bool]
+from pitfalls.capture.user_code import Line, user_line
 
 _MOST_EVENTS = 30_000
 _MOST_LOGGED_EVENTS = 100_000
 _MOST_MARKS = 4_000
-_MOST_SIZED_JOINS = 3
 _JOINS = frozenset({"cat", "concat", "concatenate", "stack", "vstack", "hstack"})
-_COPIES = frozenset({"tolist", "cpu", "to"})
-_WATCHED_CALLS = _JOINS | _COPIES
-# `.to` does not show where to. A cast only queues a kernel, which takes far less than this.
-_BLOCKING_COPY_S = 200e-6
-_MOST_READ_EVENTS = 120_000
+_WATCHED_CALLS = _JOINS | WAITING_CALLS
 # A log's small entries lodge between freed tensors, and glibc then takes new memory for each
 # tensor. So it ends once the process has grown by this much, or before a backward that would.
 _SPARE_BYTES = 24 * 2**20
@@ -59,23 +47,6 @@ _SPARE_PEAK_SHARE = 0.15
 _ROOM_CHECK_EVERY = 8
 # What a log itself takes, and is no part of the script's peak.
 _LOG_BYTES, _LOG_BYTES_PER_NODE, _LOG_BYTES_PER_MARK = 2**20, 8 * 1024, 4 * 1024
-
-
-@dataclass
-class _Total:
-    calls: int = 0
-    time_s: float = 0.0
-    sizes_bytes: list[int] = field(default_factory=list)
-    """Of a join's first results, and then of ever fewer."""
-
-    @property
-    def size_bytes(self) -> int:
-        return max([0, *self.sizes_bytes[:_MOST_SIZED_JOINS]])
-
-    @property
-    def swollen_bytes(self) -> int:
-        later = self.sizes_bytes[_MOST_SIZED_JOINS:]
-        return later[-1] if len(later) > 2 and all(a < b for a, b in pairwise(later)) else 0
 
 
 def _is_optimizer_step(frame: FrameType) -> bool:
@@ -103,16 +74,15 @@ class SampledStep:
         self.was_cramped = self._is_over = self._is_logging = self._ends_at_optimizer = False
         self._is_left_behind = False
         """Another thread has ended it, and only its own can end its log."""
-        self._operators: list[Operator] = []
-        self.totals: defaultdict[Key, _Total] = defaultdict(_Total)
+        self.totals: defaultdict[Key, Total] = defaultdict(Total)
         self._recorder, self._tracer, self._scheduler = recorder, tracer, scheduler
         self._tracker, self._metrics = tracker, metrics
         self._step = LoggedStep(loop.number, NodeLines(None))
-        self._call: tuple[str, Key, float, int | None] | None = None
+        self._call: tuple[Line, float, WaitingCall | Key, int | None] | None = None
         self._function = self._on_profile
         self._unhide: Undo = lambda: None
         self._pid, self._has_one_optimizer = os.getpid(), has_one_optimizer
-        self._log = OperatorProfiler() if logs else None
+        self._log = StepLog(self._step, tracker.device) if logs else None
 
     def start(self, line: Line | None) -> None:
         """Apart from `__init__`, so that `stop` can be reached even if a signal raises here."""
@@ -121,7 +91,7 @@ class SampledStep:
             self.has_reads = self._is_logging = True
             self._most_resident_bytes = highest_resident_bytes() + self._spare_bytes()
             nodes = self._scheduler.nodes_per_backward
-            self._tracker.own_bytes = _LOG_BYTES + _LOG_BYTES_PER_NODE * nodes
+            self._tracker.host.own_bytes = _LOG_BYTES + _LOG_BYTES_PER_NODE * nodes
             self._on_line(line)
             self._scheduler.logged_step = self._step
             self._tracer.on_every_line.add(self._on_line)
@@ -140,22 +110,23 @@ class SampledStep:
         self._scheduler.logged_step = None
         if self._log and not self._is_left_behind:
             self._end_log(is_whole=is_whole)
-            self._log.stop()  # a signal may have broken into its start or its end
+            self._log.drop()  # a signal may have broken into its start or its end
             if is_first_call:
                 with self._scheduler.budgets.samples:
-                    self._record()
-        self._tracker.own_bytes = 0
+                    if self._step.lines and self._pid == os.getpid():
+                        self._log.record(self._recorder, self.totals)
+        self._tracker.host.own_bytes = 0
 
     def before_backward(self, graph: Graph | None) -> None:
-        self._ends_at_optimizer = self.loop.has_optimizer and self._has_one_optimizer
+        is_on_host = not self._tracker.device.can_wait  # a device's time needs the whole step
+        self._ends_at_optimizer = self.loop.has_optimizer and self._has_one_optimizer and is_on_host
         self.has_logged_forward |= self._is_logging
         sizes_bytes = gradient_bytes(graph) if graph else None
-        room_bytes = self._spare_bytes() + 2 * self._tracker.level_bytes
-        is_on_host = self._tracker.device == "cpu"
+        room_bytes = self._spare_bytes() + 2 * self._tracker.host.level_bytes
         if is_on_host and (sizes_bytes is None or sum(sizes_bytes.values()) > room_bytes):
             self._end_log()
-        if graph and sizes_bytes and not self._is_logging:
-            self._operators += estimated_nodes(graph.names, sizes_bytes)
+        if self._log and graph and sizes_bytes and not self._is_logging:
+            self._log.operators += estimated_nodes(graph.names, sizes_bytes)
         if sizes_bytes is not None:
             self._recorder.collect("backward_operators", self.loop.number)
         elif self.has_reads:
@@ -164,7 +135,7 @@ class SampledStep:
             )
 
     def _spare_bytes(self) -> int:
-        peak = self._tracker.peak
+        peak = self._tracker.host.peak
         return max(_SPARE_BYTES, round(_SPARE_PEAK_SHARE * (peak.size_bytes if peak else 0)))
 
     def _end_log_if_cramped(self) -> None:
@@ -178,18 +149,7 @@ class SampledStep:
             self._is_logging, self._step.is_whole = False, is_whole
             self.has_logged_forward |= is_whole
             with self._scheduler.budgets.samples:
-                self._operators += operators_in(islice(self._log.stop(), _MOST_READ_EVENTS))
-
-    def _record(self) -> None:
-        operators, self._operators = self._operators, []
-        if not self._step.lines or self._pid != os.getpid():
-            return
-        for operator in operators:
-            line = self._step.lines[operator.mark]
-            if operator.wait and line and not operator.is_in_loader:
-                self.totals[operator.wait, line, False].calls += 1
-                self.totals[operator.wait, line, False].time_s += operator.time_s
-        self._recorder.add(work_by_line(self._step, operators, self._recorder.locate))
+                self._log.stop()
 
     def _on_line(self, line: Line | None) -> None:
         step = self._step
@@ -197,8 +157,8 @@ class SampledStep:
             step.lines.append(line)
             step.nodes.on_line(line)
             if self._is_logging:
-                self._log.mark(f"{MARK}{len(step.lines) - 1}")
-                self._tracker.own_bytes += _LOG_BYTES_PER_MARK
+                self._log.mark_line(line)
+                self._tracker.host.own_bytes += _LOG_BYTES_PER_MARK
                 self._end_log_if_cramped()
         else:
             self._tracer.guard(self.stop)
@@ -210,7 +170,7 @@ class SampledStep:
             self._end_log_if_cramped()
         if self._is_over or (self.events >= _MOST_EVENTS and not self._is_logging):
             if self._log and self._is_left_behind:
-                self._log.stop()
+                self._log.drop()
             setprofile(None)
         elif self.events >= _MOST_LOGGED_EVENTS:
             self._tracer.guard(self._end_log)
@@ -222,7 +182,7 @@ class SampledStep:
             if function.__name__ in _WATCHED_CALLS:
                 self._tracer.guard(self._before_call, frame, function)
         elif self._call is not None:
-            self._tracer.guard(self._after_call, event, perf_counter())
+            self._tracer.guard(self._after_call, event, function, perf_counter())
 
     def _end_early(self) -> None:
         """The optimizer can run most of a step's operators, and none of them is the script's."""
@@ -230,34 +190,37 @@ class SampledStep:
         self._tracer.stop_if_unwanted()
 
     def _before_call(self, frame: FrameType, function: Any) -> None:
-        name, line, live_bytes = function.__name__, user_line(frame), None
+        name, line = function.__name__, user_line(frame)
         if line is None:
             return
         if name in _JOINS and function is vars(torch).get(name):
             key: Key = ("join", line, self._tracer.nesting.depth > 0)
             calls = self.totals[key].calls
-            if calls < _MOST_SIZED_JOINS or calls.bit_count() == 1:
-                live_bytes = self._metrics.live_bytes()
-        elif name in _COPIES and is_tensor(function.__self__):
-            is_users_read = name != "to" and is_user_file(frame.f_code.co_filename)
-            if tensor_field(function.__self__, "is_cpu") and not is_users_read:
-                return
-            key = ("read", line, False)
-        else:
-            return
-        self._call = name, key, perf_counter(), live_bytes
+            is_sized = calls < MOST_SIZED_JOINS or calls.bit_count() == 1
+            live_bytes = self._metrics.live_bytes() if is_sized else None
+            self._call = line, perf_counter(), key, live_bytes
+        elif name not in _JOINS and (call := waiting_call(frame, function, self._tracker.device)):
+            self._call = line, perf_counter(), call, None
 
-    def _after_call(self, event: str, now_s: float) -> None:
+    def _after_call(self, event: str, function: Any, now_s: float) -> None:
         call, self._call = self._call, None
         if call is None or event != "c_return":
             return
-        name, key, started_s, live_bytes = call
-        if name != "to" or now_s - started_s >= _BLOCKING_COPY_S:
-            total = self.totals[key]
-            total.calls += 1
-            total.time_s += now_s - started_s
-            if live_bytes is not None:
-                total.sizes_bytes.append(self._metrics.live_bytes() - live_bytes)
+        (line, started_s, key, live_bytes), device = call, self._tracker.device
+        if isinstance(key, WaitingCall):
+            label = key.label_after(function, device, now_s - started_s)
+            if device.can_wait and function.__name__ not in WITHOUT_OPERATOR:
+                if label and self._log and self._is_logging:
+                    self._log.label_last_operator(label)
+                return
+            if label is None or label == "none":
+                return
+            key = label, line, False
+        total = self.totals[key]
+        total.calls += 1
+        total.time_s += now_s - started_s
+        if live_bytes is not None:
+            total.sizes_bytes.append(self._metrics.live_bytes() - live_bytes)
 
 
 hide_from_compiler(SampledStep._on_profile.__code__, with_callees=True)

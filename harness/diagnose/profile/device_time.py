@@ -1,0 +1,113 @@
+"""How a step's time divides between the host, its waits, and an accelerator's work."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+
+from pitfalls.diagnose.profile.operators import Operators
+from pitfalls.diagnose.profile.time import TimeView, seconds
+from pitfalls.store.records.location import Location
+from pitfalls.store.records.operators import Operation
+from pitfalls.store.records.time import WAITS, DeviceTime, Phase, StackTime, TimeSamples
+
+_Source = tuple[tuple[Location, ...], Phase]
+
+
+def _source_of(spent: StackTime) -> _Source:
+    """As the log of a device's work tells them apart."""
+    phase = spent.phase if spent.phase in ("backward", "optimizer") else "forward"
+    return tuple(spent.stack), phase
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Of one loop, in seconds a step."""
+
+    step_s: float
+    waits: dict[Location, list[Operation]]
+    """Those of the logged steps."""
+    waiting_s: dict[Location, float]
+    busy_s: dict[_Source, float] | None
+    """None where the device's work was not timed."""
+    idle_s: float
+    """In which the device has no work. Where it was not timed, the host's time between passes."""
+
+
+def _waiting_s(spent: list[StackTime], waits: list[Operation], steps: int, logs: int) -> float:
+    """The log slows the host, so it waits less there. The samples have the line's true time."""
+    line_s = seconds(spent) / steps
+    estimates_s = [seconds(x for x in spent if x.activity in WAITS) / steps]
+    if waits:
+        estimates_s.append(sum(x.time_s for x in waits) / logs)
+    if whole_s := [x.line_s for x in waits if x.line_s is not None]:
+        estimates_s.append(line_s - max(0.0, fmean(whole_s) - estimates_s[1]))
+    return min(line_s, max(estimates_s))
+
+
+def overlap_in(loop: int, host: TimeView, operators: Operators, logs: list[DeviceTime]) -> Overlap:
+    spent, steps = host.in_loop(loop), host.steps_in(loop)
+    samples = [x for x in operators.samples if x.loop == loop and x.has_reads]
+    waits: dict[Location, list[Operation]] = {}
+    for operation in (x for sample in samples for x in sample.operations if x.kind != "join"):
+        waits.setdefault(operation.place, []).append(operation)
+    by_line: dict[Location, list[StackTime]] = {}
+    for one in (x for x in spent if x.stack):
+        by_line.setdefault(one.stack[0], []).append(one)
+    # A line that read in a logged step, and did not wait, reads the host's own tensors.
+    reading = (x for _, x in operators.logged_lines if any(y.name == "item" for y in x.operators))
+    on_host = {x.place for x in reading} - waits.keys()
+    waiting_s = {
+        line: time_s
+        for line, own in by_line.items()
+        if line not in on_host
+        if (time_s := _waiting_s(own, waits.get(line, []), steps, len(samples)))
+    }
+    step_s = seconds(spent) / steps
+    if not logs:
+        between = (x for x in spent if x.phase in ("loading", "other") and x.stack)
+        idle_s = seconds(x for x in between if x.stack[0] not in waiting_s) / steps
+        return Overlap(step_s, waits, waiting_s, None, idle_s)
+    typical = sorted(logs, key=lambda x: sum(y[2] for y in x.spent))[(len(logs) - 1) // 2]
+    busy_s = {(tuple(stack), phase): time_s for stack, phase, time_s in typical.spent}
+    idle_s = min(step_s - sum(busy_s.values()), median(x.idle_s for x in logs))
+    return Overlap(step_s, waits, waiting_s, busy_s, max(0.0, idle_s))
+
+
+def _scaled(spent: StackTime, time_s: float) -> StackTime:
+    return replace(spent, time_s=time_s, idle_s=spent.idle_s * time_s / (spent.time_s or 1))
+
+
+def by_cost(stretches: list[TimeSamples], overlap: Overlap) -> TimeSamples:
+    """One loop's samples, with each stack's time as what it adds to a step.
+
+    That is the work that it gives the device, and its part in the time that the device is left
+    idle. The host's own time says little, since it is mostly spent waiting, or runs meanwhile.
+    """
+    steps = max(1, sum(x.steps for x in stretches))
+    spent = [x for one in stretches for x in one.spent if x.activity != "import"]
+    busy_s = {source: time_s * steps for source, time_s in (overlap.busy_s or {}).items()}
+    lines_s: defaultdict[Location | None, float] = defaultdict(float)
+    sources_s: defaultdict[_Source, float] = defaultdict(float)
+    for one in spent:
+        lines_s[one.stack[0] if one.stack else None] += one.time_s
+        sources_s[_source_of(one)] += one.time_s
+    waits_s: dict[Location | None, float] = {x: y * steps for x, y in overlap.waiting_s.items()}
+    waits_s[None] = seconds(x for x in spent if not x.stack and x.activity in WAITS)
+    # A read takes the host some time even of an idle device.
+    waited_share = min(1.0, sum(busy_s.values()) / (sum(waits_s.values()) or 1))
+    working_s = seconds(spent) - waited_share * sum(waits_s.values())
+    exposed_share = max(0.0, seconds(spent) - sum(busy_s.values())) / max(working_s, 1e-9)
+
+    def cost_s(one: StackTime) -> float:
+        line, source = one.stack[0] if one.stack else None, _source_of(one)
+        working_share = 1 - waited_share * waits_s.get(line, 0.0) / (lines_s[line] or 1)
+        device_share = busy_s.get(source, 0.0) / (sources_s[source] or 1)
+        return one.time_s * (working_share * exposed_share + device_share)
+
+    unsampled = [
+        StackTime(list(stack), phase, "layer" if phase == "forward" else None, time_s, 0)
+        for (stack, phase), time_s in busy_s.items()
+        if not sources_s.get((stack, phase))
+    ]
+    costs = [_scaled(x, cost_s(x)) for x in spent]
+    return replace(stretches[0], steps=steps, spent=[*costs, *unsampled])
