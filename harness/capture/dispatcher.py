@@ -164,7 +164,8 @@ class Dispatcher:
             self._input_shapes.add(hash(inputs[0].shape) % _MOST_SHAPES)
         loop = self._finder.before_forward(frame, site, module)
         self._end_step(loop, frame)
-        self.context.tracker.is_in_pass = True
+        if torch.is_grad_enabled():
+            self.context.tracker.begin_pass()
         caller = site.key, id(module)
         number = self._calls.get(caller, 0)
         if number >= _FIRST_CALLS or (not number and len(self._calls) >= _MOST_CALLERS):

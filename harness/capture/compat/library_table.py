@@ -9,6 +9,8 @@ Work = tuple[Phase | None, Activity | None]
 NOTHING: Work = (None, None)
 ANY = "*"
 FETCHER: dict[str, Work] = {ANY: ("loading", None)}
+DEFAULT_DEVICE_FILE = "/torch/utils/_device.py"
+"""After `torch.set_default_device`, it passes on every call."""
 SCALER_FILE = "/torch/amp/grad_scaler.py"
 _WAITS: dict[str, Work] = {
     "synchronize": (None, "device_wait"),

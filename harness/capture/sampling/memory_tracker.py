@@ -43,7 +43,7 @@ class MemoryTracker:
         self.lock = _thread.allocate_lock()
         self.part: Part = "set_up"
         self.is_in_pass = False
-        """A forward has begun, and no backward has ended since."""
+        """A forward with gradients has begun, and no backward has ended since."""
         self.is_climbing = False
         self.host, self.devices, self.device = Ledger(HOST), DeviceMemories(device), device
         self._memory = memory
@@ -126,13 +126,18 @@ class MemoryTracker:
         with self.lock:
             if self.is_cheap(self.host):
                 self.observe_host(sample)
-            self.devices.explain(When(sample, self.part, phase != "other"))
+            self.devices.explain(self.when(sample))
             return self.main.level_bytes
 
     def explain_devices(self) -> None:
         """For the watched thread, before what it knows of their peaks is lost or out of date."""
         with self.lock:
-            self.devices.explain(When(_NOWHERE, self.part, is_in_pass=False))
+            self.devices.explain(self.when(_NOWHERE))
+
+    def begin_pass(self) -> None:
+        if not self.is_in_pass and self.devices.ledgers:
+            self.explain_devices()
+        self.is_in_pass = True
 
     def end_step(self, number: int) -> None:
         with self.lock:

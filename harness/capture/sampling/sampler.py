@@ -211,8 +211,8 @@ class Sampler:
     def _sample(self, is_idle: bool, switches: QuickSwitches) -> None:
         stack = stack_of(self._thread)
         sample = stack_sample_of(stack, self.loop_code_ids) if stack else None
-        if sample and self.tracker.device.can_wait:
-            sample = with_read_as_wait(sample, stack[0])
+        if sample and sample.lines and self.tracker.device.can_wait:
+            sample = with_read_as_wait(sample, stack)
         position = position_in_users_code(stack[0]) if stack else None
         known = self._thread, _thread.get_ident()
         switches.note(

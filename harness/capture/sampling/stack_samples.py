@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pitfalls.capture.compat.library_table import (
     ANY,
+    DEFAULT_DEVICE_FILE,
     FETCHER,
     LIBRARIES,
     NOTHING,
@@ -75,7 +76,7 @@ def stack_sample_of(stack: list[CopiedFrame], loop_code_ids: Container[int]) -> 
                 in_generator |= id(code) not in loop_code_ids
         elif role is _OURS:
             if not lines:  # a wait of ours only takes the place of one of the script's
-                return StackSample((), "other", activity) if activity == "device_wait" else None
+                return StackSample((), "other", "probe_wait") if activity == "device_wait" else None
         elif role is PROCESS_START and code.co_name in role:
             break  # beyond lie the frames of the parent that forked
         elif role is _OTHER or role is PROCESS_START:
@@ -108,8 +109,9 @@ def _called_method(call: CopiedFrame) -> str | None:
     return code.co_names[number >> (sys.version_info >= (3, 12))]
 
 
-def with_read_as_wait(sample: StackSample, innermost: CopiedFrame) -> StackSample:
+def with_read_as_wait(sample: StackSample, stack: list[CopiedFrame]) -> StackSample:
     """On an accelerator. So a read is seen also in the steps that are not logged."""
+    innermost = next(x for x in stack if not x[0].co_filename.endswith(DEFAULT_DEVICE_FILE))
     if sample.phase in ("loading", "optimizer") or _called_method(innermost) not in _READS:
         return sample
     is_scalers = innermost[0].co_filename.endswith(SCALER_FILE)

@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from pitfalls.diagnose.model import Curve, LineTime, Memory, Times
 from pitfalls.diagnose.profile import Profile, Run
-from pitfalls.diagnose.profile.time import seconds
+from pitfalls.diagnose.profile.time import scripts_time, seconds
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.memory import HOST
 from pitfalls.store.records.time import Phase, StackTime
@@ -19,8 +19,7 @@ _ByLine = defaultdict[Location | None, float]
 def _by_phase(profile: Profile) -> tuple[dict[Phase, float], float]:
     """Evaluation between the training's steps is `other`, and is also given by itself."""
     time = profile.host_time
-    main = [x for one in time.main_stretches for x in one.spent if x.activity != "import"]
-    main = main or list(time.spent)
+    main = scripts_time(time.main_stretches) or time.spent
     # A loss, or a whole model, can be written without any module.
     graph_lines = {x.place for _, x in profile.operators.logged_lines if x.backward}
     times_s: dict[Phase, float] = dict.fromkeys(get_args(Phase), 0.0)
@@ -95,14 +94,12 @@ def times_of(run: Run) -> Times | None:
     lines = [x for x in lines if x.larger_s * time.steps > LEAST_LINE_SHARE * whole_s]
     lines.sort(key=lambda x: -x.larger_s)
     by_phase, evaluation_s = _by_phase(profile) if time.spent else ({}, 0.0)
-    # A probe's wait takes the place of one of the script's, and has no line.
-    unplaced_s = seconds(x for x in time.doing("device_wait") if not x.stack) / time.steps
     return Times(
         by_phase,
         lines[:MOST_LINES],
         seconds(once),
         evaluation_s,
-        None if waiting_s is None else sum(waiting_s.values()) + unplaced_s,
+        None if waiting_s is None else sum(waiting_s.values()),
         time.samples,
         None if busy_s is None else sum(busy_s.values()),
     )

@@ -68,7 +68,7 @@ def _without_echoes(by_memory: list[list[Finding]]) -> list[Finding]:
             return False
         if finding.total_bytes or other.total_bytes:
             return finding.total_bytes < _ECHO_SHARE * other.total_bytes
-        return other_is_earlier and finding.values == other.values
+        return other_is_earlier and other.is_note <= finding.is_note
 
     numbered = [(n, x) for n, own in enumerate(by_memory) for x in own]
     return [x for n, x in numbered if not any(m != n and is_echo(x, y, m < n) for m, y in numbered)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 from pitfalls.diagnose.profile.operators import Operators
-from pitfalls.diagnose.profile.time import TimeView, seconds
+from pitfalls.diagnose.profile.time import TimeView, scripts_time, seconds
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.operators import Operation
 from pitfalls.store.records.time import WAITS, DeviceTime, Phase, StackTime, TimeSamples
@@ -62,15 +62,24 @@ def overlap_in(loop: int, host: TimeView, operators: Operators, logs: list[Devic
         if line not in on_host
         if (time_s := _waiting_s(own, waits.get(line, []), steps, len(samples)))
     }
-    step_s = seconds(spent) / steps
+    # A wait of ours only took the place of one of the script's.
+    every = (x for one in host.stretches if one.loop == loop for x in one.spent)
+    step_s = seconds(x for x in every if x.activity != "import") / steps
     if not logs:
         between = (x for x in spent if x.phase in ("loading", "other") and x.stack)
         idle_s = seconds(x for x in between if x.stack[0] not in waiting_s) / steps
         return Overlap(step_s, waits, waiting_s, None, idle_s)
     typical = sorted(logs, key=lambda x: sum(y[2] for y in x.spent))[(len(logs) - 1) // 2]
     busy_s = {(tuple(stack), phase): time_s for stack, phase, time_s in typical.spent}
-    idle_s = min(step_s - sum(busy_s.values()), median(x.idle_s for x in logs))
-    return Overlap(step_s, waits, waiting_s, busy_s, max(0.0, idle_s))
+    # A few logged steps can differ from the mean by more than the device is idle. What the host
+    # does straight after a wait is measured in all of them.
+    stalled = [x for x in typical.stalled if x in by_line]
+    stalled_s = sum(seconds(by_line[x]) / steps - waiting_s.get(x, 0.0) for x in stalled)
+    all_busy_s = sum(busy_s.values())
+    idle_s = max(stalled_s, min(step_s - all_busy_s, median(x.idle_s for x in logs)))
+    if waits and all_busy_s > step_s - idle_s:  # such a host cannot get ahead of the device
+        busy_s = {source: x * (step_s - idle_s) / all_busy_s for source, x in busy_s.items()}
+    return Overlap(step_s, waits, waiting_s, busy_s, idle_s)
 
 
 def _scaled(spent: StackTime, time_s: float) -> StackTime:
@@ -84,7 +93,7 @@ def by_cost(stretches: list[TimeSamples], overlap: Overlap) -> TimeSamples:
     idle. The host's own time says little, since it is mostly spent waiting, or runs meanwhile.
     """
     steps = max(1, sum(x.steps for x in stretches))
-    spent = [x for one in stretches for x in one.spent if x.activity != "import"]
+    spent, all_s = scripts_time(stretches), overlap.step_s * steps
     busy_s = {source: time_s * steps for source, time_s in (overlap.busy_s or {}).items()}
     lines_s: defaultdict[Location | None, float] = defaultdict(float)
     sources_s: defaultdict[_Source, float] = defaultdict(float)
@@ -92,11 +101,10 @@ def by_cost(stretches: list[TimeSamples], overlap: Overlap) -> TimeSamples:
         lines_s[one.stack[0] if one.stack else None] += one.time_s
         sources_s[_source_of(one)] += one.time_s
     waits_s: dict[Location | None, float] = {x: y * steps for x, y in overlap.waiting_s.items()}
-    waits_s[None] = seconds(x for x in spent if not x.stack and x.activity in WAITS)
     # A read takes the host some time even of an idle device.
     waited_share = min(1.0, sum(busy_s.values()) / (sum(waits_s.values()) or 1))
     working_s = seconds(spent) - waited_share * sum(waits_s.values())
-    exposed_share = max(0.0, seconds(spent) - sum(busy_s.values())) / max(working_s, 1e-9)
+    exposed_share = max(0.0, all_s - sum(busy_s.values())) / max(working_s, 1e-9)
 
     def cost_s(one: StackTime) -> float:
         line, source = one.stack[0] if one.stack else None, _source_of(one)

@@ -27,8 +27,10 @@ def costliest_line(spent: Iterable[StackTime]) -> Location | None:
     return max(times_s, key=times_s.__getitem__, default=None)
 
 
-def _without_imports(stretches: Iterable[TimeSamples]) -> tuple[StackTime, ...]:
-    return tuple(x for one in stretches for x in one.spent if x.activity != "import")
+def scripts_time(stretches: Iterable[TimeSamples]) -> tuple[StackTime, ...]:
+    """Without imports, and without our own waits."""
+    every = (x for one in stretches for x in one.spent)
+    return tuple(x for x in every if x.activity not in ("import", "probe_wait"))
 
 
 class TimeView:
@@ -39,16 +41,16 @@ class TimeView:
         self.stretches = tuple(
             x for x in stretches if x.part == "steps" and x.loop in timeline.loops
         )
-        self.outside = _without_imports(x for x in stretches if x.part in ("set_up", "ending"))
+        self.outside = scripts_time(x for x in stretches if x.part in ("set_up", "ending"))
         """Before the first step, and after the last."""
-        self.first_step = _without_imports(
+        self.first_step = scripts_time(
             x for x in stretches if x.part in ("first_step", "steps") and x not in self.stretches
         )
         training = {loop.number for loop in timeline.of_kind("training")}
         self.main_stretches = (
             tuple(x for x in self.stretches if x.loop in training) or self.stretches
         )
-        self.spent = _without_imports(self.stretches)
+        self.spent = scripts_time(self.stretches)
         """In all steps after the first. If there were none, in the first."""
         self.steps = max(1, sum(x.steps for x in self.main_stretches))
         if not self.spent and timeline.steps:
@@ -74,7 +76,7 @@ class TimeView:
         return self.where(lambda x: x.phase in phases)
 
     def in_loop(self, loop: int) -> tuple[StackTime, ...]:
-        return _without_imports(x for x in self.stretches if x.loop == loop)
+        return scripts_time(x for x in self.stretches if x.loop == loop)
 
     def steps_in(self, loop: int) -> int:
         return max(1, sum(x.steps for x in self.stretches if x.loop == loop))

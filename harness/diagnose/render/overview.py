@@ -8,6 +8,8 @@ from pitfalls.units import format_quantity
 
 _SHOWN_LINES = 5
 _FURTHER_LINES = 2
+_LEAST_KIND_BYTES = 1024
+"""Adam keeps its counts of steps on the host."""
 _LEAST_SHOWN_SHARE = 0.02
 FEW_SAMPLES = 30
 _CODE_WIDTH = 60
@@ -80,9 +82,13 @@ def _peak_text(memory: Memory, has_device: bool, most_lines: int) -> str:
     device = f" {on_memory(peak.device)}{reserved_text(memory)}" * has_device
     stack = " < ".join(f"{x.file}:{x.line}" for x in peak.stack[:4])
     kinds = sorted(peak.by_kind.items(), key=lambda pair: -pair[1])
+    least_bytes = _LEAST_KIND_BYTES if has_device else 1
     rows = [
         printable(f"{title}: {_size(peak.size_bytes)}{device}{f', at {stack}' * bool(stack)}."),
-        "   " + ", ".join(f"{name.replace('_', ' ')} {_size(x)}" for name, x in kinds if x),
+        "   "
+        + ", ".join(
+            f"{name.replace('_', ' ')} {_size(x)}" for name, x in kinds if x >= least_bytes
+        ),
     ]
     if memory.requested_bytes and peak.stack:
         rows.append(_row(f"{_size(memory.requested_bytes):>13}", peak.stack[0], " (refused)"))

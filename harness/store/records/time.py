@@ -29,11 +29,12 @@ Activity = Literal[
     "device_wait",
     "empty_cache",
     "scaler",
+    "probe_wait",
     "library",
 ]
 """What a library was doing for the user's line. `workers` is starting or ending a loader's."""
-WAITS: tuple[Activity, ...] = ("device_wait", "empty_cache", "scaler")
-"""For an accelerator. `scaler` is a GradScaler's look at whether the gradients are finite."""
+WAITS: tuple[Activity, ...] = ("device_wait", "empty_cache", "scaler", "probe_wait")
+"""For an accelerator. `scaler` is a GradScaler's look at the gradients, and the last is ours."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class DeviceTime(Record, tag="DeviceTime", keeps="series"):
     spent: list[tuple[list[Location], Phase, float]]
     idle_s: float
     """Which the log itself makes longer."""
+    stalled: list[Location]
+    """The lines between a wait and the next work for the device."""
 
 
 @dataclass(frozen=True)

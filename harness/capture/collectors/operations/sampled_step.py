@@ -216,6 +216,8 @@ class SampledStep:
             if label is None or label == "none":
                 return
             key = label, line, False
+            if self._log:
+                self._log.note_wait()
         total = self.totals[key]
         total.calls += 1
         total.time_s += now_s - started_s

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import dropwhile, pairwise
 from typing import Literal
@@ -30,6 +31,8 @@ Key = tuple[Wait | Literal["join"], Line, bool]
 
 MOST_SIZED_JOINS = 3
 _MOST_READ_EVENTS = 120_000
+_IDLE_SHARE = 0.1
+_LEAST_WORK_S = 200e-6
 
 
 @dataclass
@@ -58,6 +61,7 @@ class StepLog:
         self._profiler = OperatorProfiler(times_cuda=self._untimed is None)
         self._stacks: list[tuple[Line, ...]] = []
         self._host_times_s: dict[int, float] = {}
+        self._waits: set[int] = set()
         self._timeline: DeviceTimeline | None = None
 
     def start(self) -> bool:
@@ -72,6 +76,10 @@ class StepLog:
 
     def label_last_operator(self, label: str) -> None:
         self._profiler.mark(LABEL + label)
+
+    def note_wait(self) -> None:
+        """One that runs no operator."""
+        self._waits.add(len(self._step.lines) - 1)
 
     def drop(self) -> None:
         self._profiler.stop()
@@ -104,9 +112,22 @@ class StepLog:
         if self._can_wait:
             for (_, line, _), total in totals.items() if self._step.is_whole else ():
                 total.line_s = sum(x for n, x in self._host_times_s.items() if lines[n] == line)
-            self._record_device_time(recorder)
+            self._record_device_time(recorder, {x.mark for x in operators if x.wait} | self._waits)
 
-    def _record_device_time(self, recorder: Recorder) -> None:
+    def _stalled_lines(self, timeline: DeviceTimeline, waits: set[int]) -> Iterator[Line]:
+        busy_s: defaultdict[int, float] = defaultdict(float)
+        for (mark, _), time_s in timeline.busy_s.items():
+            busy_s[mark] += time_s
+        is_stalled = False
+        for mark, line in enumerate(self._step.lines):
+            least_s = max(_LEAST_WORK_S, _IDLE_SHARE * self._host_times_s.get(mark, 0.0))
+            is_stalled &= busy_s[mark] < least_s
+            if is_stalled and line:
+                yield line
+            # With work of its own, a line may have left the device busy after its wait.
+            is_stalled |= mark in waits and busy_s[mark] < least_s
+
+    def _record_device_time(self, recorder: Recorder, waits: set[int]) -> None:
         loop, timeline = self._step.loop, self._timeline
         if timeline is None:
             reason = self._untimed or "the device's work was not logged for a whole step"
@@ -123,4 +144,5 @@ class StepLog:
             for (stack, phase), time_s in busy_s.items()
             if round(time_s, 6)
         ]
-        recorder.add(DeviceTime(loop, spent, round(timeline.idle_s, 6)))
+        stalled = [recorder.locate(x) for x in dict.fromkeys(self._stalled_lines(timeline, waits))]
+        recorder.add(DeviceTime(loop, spent, round(timeline.idle_s, 6), stalled))

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from pitfalls.capture.compat.device import Device
 from pitfalls.capture.compat.device.arrays import is_pinned
-from pitfalls.capture.compat.library_table import SCALER_FILE
+from pitfalls.capture.compat.library_table import DEFAULT_DEVICE_FILE, SCALER_FILE
 from pitfalls.capture.compat.tensors import is_tensor, tensor_field
-from pitfalls.capture.user_code import is_user_file
+from pitfalls.capture.user_code import is_user_file, stack
 from pitfalls.store.records.operators import Wait
 
 _BACKENDS = ("accelerator", "cuda", "mps", "xpu")
@@ -47,7 +47,8 @@ class WaitingCall:
 
 def waiting_call(frame: FrameType, function: Any, device: Device) -> WaitingCall | None:
     """Before it runs. On a CPU nothing waits, but a read would elsewhere."""
-    name, file = function.__name__, frame.f_code.co_filename
+    files = (outer.f_code.co_filename for outer in stack(frame))
+    name, file = function.__name__, next(x for x in files if not x.endswith(DEFAULT_DEVICE_FILE))
     if name in WITHOUT_OPERATOR:
         return WaitingCall(WITHOUT_OPERATOR[name]) if device.can_wait else None
     if not is_tensor(function.__self__):

@@ -18,7 +18,7 @@ from pitfalls.capture.events import Backward, Collector, ModuleCall
 from pitfalls.capture.heap.models import Models, input_tensors, state_of
 from pitfalls.capture.heap.sizes import array_bytes
 from pitfalls.capture.recorder import Recorder
-from pitfalls.capture.sampling.ledger import CountedBytes, Ledger, MemoryState
+from pitfalls.capture.sampling.ledger import NEW_PEAK_RATIO, CountedBytes, Ledger, MemoryState
 from pitfalls.capture.sampling.memory_tracker import COUNTED_STEPS
 from pitfalls.capture.sampling.sampler import Sampler
 from pitfalls.capture.sampling.step_metrics import StepMetrics
@@ -197,6 +197,8 @@ class PeakMemory(Collector):
         counted_bytes = known.parameter_bytes + known.state_bytes + known.input_bytes
         other_bytes = max(0, level_bytes - counted_bytes - ledger.most_counted.gradient_bytes)
         ledger.known = known._replace(other_bytes=other_bytes) if level_bytes else known
+        if peak and is_host and level_bytes > NEW_PEAK_RATIO * peak.size_bytes:
+            peak.size_bytes, peak.known = level_bytes, ledger.known  # no sample has seen it yet
         # A device's peak is exact, so it has what this very step has left behind.
         if peak and not is_host and peak.size_bytes != self._last_peaks_bytes.get(ledger):
             self._last_peaks_bytes[ledger] = peak.size_bytes
