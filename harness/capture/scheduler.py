@@ -57,9 +57,9 @@ class Scheduler:
         is_due = loop.steps >= self._next_step.get(loop, _FIRST_SAMPLED_STEP)
         if not (is_due or is_promising):
             return None
-        has_room = self._samples.total() < _MOST_SURE_SAMPLES
-        # Reads cost time only on an accelerator, so only there is their log a must.
+        # Only a log shows an accelerator's time and its waits, so there it is a must.
         can_wait = self._device.can_wait
+        has_room = self._samples.total() < _MOST_SURE_SAMPLES * (_MOST_LOGS if can_wait else 1)
         log_s = _LOG_S_PER_NODE * self.nodes_per_backward * (loop.kind == "training")
         is_affordable = self.budgets.allows(self.budgets.samples, cost_s=log_s)
         most_logs = _MOST_LOGS if can_wait else _MOST_LOGS_ON_CPU

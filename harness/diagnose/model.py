@@ -44,6 +44,8 @@ class Kind:
     """Even with no saving. In a worker, it then counts only as far as the loop waits."""
     memory: Literal["main", "host", "each"] = "main"
     """Whose figures its check gets. It runs once for each, and `main` has the steps' tensors."""
+    stands_apart: bool = False
+    """It is never merged with another kind on its line."""
     ends_runs: bool = False
     """So it is never silenced for a small cost."""
 

@@ -15,7 +15,7 @@ from pitfalls.capture.compat.type_info import type_info
 from pitfalls.capture.events import Collector
 from pitfalls.capture.heap.models import Models
 from pitfalls.capture.heap.redundancy import redundancy_of
-from pitfalls.capture.heap.sizes import size_of_item
+from pitfalls.capture.heap.sizes import array_bytes, size_of_item
 from pitfalls.capture.heap.snapshot import Inventory, Tally, all_scopes, take_snapshot
 from pitfalls.capture.heap.values import values_of
 from pitfalls.capture.recorder import Recorder
@@ -90,7 +90,12 @@ class IdleMemory(Collector):
                 sizes_bytes[key] += size_bytes
                 if size_bytes >= _LARGE_BYTES:
                     self._look_at_values(path, tally, frame)
-                    self._look_at_pinning(path, tally, frame)
+                    if is_pinned(tally.newest.link.child):
+                        sizes = [(x.size_bytes, weight) for x, weight in tally.storages.values()]
+                        self._note_pinned(self._assignment_of(path, tally, frame), path, sizes)
+        if pinned_bytes() >= _LARGE_BYTES:  # as when a model is offloaded
+            weights = filter(is_pinned, inventory.parameters)
+            self._note_pinned(None, "weights", [(array_bytes(x), 1.0) for x in weights])
         for key, size_bytes in sizes_bytes.most_common(_MOST_VARIABLES):
             home = _frame_of(groups[key][0], frame)
             if size_bytes >= _LARGE_BYTES and home and not may_read(home, key[1]):
@@ -132,14 +137,14 @@ class IdleMemory(Collector):
             WideData(found[0], place, path, size_bytes, needed_bytes, tally.main_memory)
         )
 
-    def _look_at_pinning(self, path: str, tally: Tally, frame: FrameType) -> None:
+    def _note_pinned(
+        self, place: Location | None, holder: str, sizes: list[tuple[int, float]]
+    ) -> None:
         """torch's allocator rounds each block up to a power of two, unless it is told not to."""
-        size_bytes, all_bytes = round(tally.size_bytes), pinned_bytes()
-        if all_bytes > size_bytes and is_pinned(tally.newest.link.child):
-            sizes = ((size.size_bytes, weight) for size, weight in tally.storages.values())
-            block_bytes = round(sum(2 ** (x - 1).bit_length() * weight for x, weight in sizes))
-            place = self._assignment_of(path, tally, frame)
-            self._recorder.add(PinnedBlocks(place, path, size_bytes, min(block_bytes, all_bytes)))
+        size_bytes = round(sum(x * weight for x, weight in sizes))
+        block_bytes = round(sum(2 ** (x - 1).bit_length() * weight for x, weight in sizes))
+        if (block_bytes := min(block_bytes, pinned_bytes())) > size_bytes:
+            self._recorder.add(PinnedBlocks(place, holder, size_bytes, block_bytes))
 
     def _assignment_of(self, path: str, tally: Tally, frame: FrameType) -> Location | None:
         home = _frame_of(tally, frame)

@@ -8,6 +8,7 @@ from time import perf_counter, thread_time
 from pitfalls.capture.compat.device import Device
 from pitfalls.capture.errors import tolerating
 from pitfalls.probes.memory import LiveMemory, resident_and_peak_bytes
+from pitfalls.store.records.memory import HOST
 from pitfalls.store.records.process import Step
 
 _SLOW_READS_EVERY = 4
@@ -45,9 +46,9 @@ class StepMetrics:
         offset_bytes = self._resident_offset_bytes
         return self._heap_bytes() if offset_bytes is None else self._resident_bytes() + offset_bytes
 
-    def live_bytes(self) -> int:
-        """In all memories together."""
-        return self._host_bytes() + sum(x.allocated_bytes for x in self._device.usage().values())
+    def bytes_by_memory(self) -> dict[str, int]:
+        devices = {name: x.allocated_bytes for name, x in self._device.usage().items()}
+        return {HOST: self._host_bytes(), **devices}
 
     def slow_heap_bytes(self) -> int | None:
         """The true count, where the steps have given it up for the resident size."""

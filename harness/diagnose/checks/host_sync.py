@@ -1,27 +1,32 @@
 """The host waits for an accelerator in the steps: for a value, a shape, a copy or `empty_cache()`.
 
 A finding if it leaves the device idle, so that {COSTLY_SHARE:share} of the time could be saved. A
-note if the device is always busy or a GradScaler waits anyway, and on a CPU.
+note if the device is always busy, if a GradScaler waits anyway, if the loop acts on what it draws,
+and on a CPU.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pitfalls.diagnose.model import Finding, Kind, Message, Saving
+from pitfalls.diagnose.model import Finding, Kind, Message, Saving, fill
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.device_time import Overlap
+from pitfalls.diagnose.profile.operators import calls_in
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.operators import Operation, Sample
-from pitfalls.units import format_quantity
 
 COSTLY_SHARE = 0.1
+_OTHERS = ". The saving needs the waits in the notes to go too"
+_DRAWS = ("multinomial", "normal")
 
 KIND = Kind(
     "host_sync",
     "any_cost",
     order=140,
     needs=("operators", "device_waits", "device_time", "time_samples"),
+    after=("per_element_work",),
+    stands_apart=True,
 )
 READ = Message(
     cause="Each sampled step reads a tensor's value, which waits for an accelerator.",
@@ -89,51 +94,70 @@ def _on_cpu(samples: list[Sample]) -> Iterator[Finding]:
 
 
 def _message_for(profile: Profile, location: Location, kind: str) -> Message:
-    spent = profile.host_time.at(location)
-    is_in_model = not profile.loaders or any(x.phase == "forward" and x.stack[1:] for x in spent)
-    return PAGEABLE_IN_MODEL if kind == "pageable" and is_in_model else _BY_KIND[kind]
+    if kind != "pageable":
+        return _BY_KIND[kind]
+    if any(x.phase == "forward" and x.stack[1:] for x in profile.host_time.at(location)):
+        return PAGEABLE_IN_MODEL
+    return PAGEABLE if profile.loaders else COPY
 
 
-def _on_accelerator(profile: Profile, loop: int, overlap: Overlap, logs: int) -> Iterator[Finding]:
-    time, steps = profile.host_time, profile.host_time.steps_in(loop)
-    has_scaler = any(x.kind == "scaler" for own in overlap.waits.values() for x in own)
-    all_waiting_s = sum(overlap.waiting_s.values())
-    for location, every in overlap.waits.items():
-        kinds = Counter(x.kind for x in sorted(every, key=lambda x: -x.time_s))
-        del kinds["scaler"]
-        if not kinds:
-            continue
-        kind, waiting_s = next(iter(kinds)), overlap.waiting_s.get(location, 0.0)
-        seen = [x for x in every if x.kind == kind]
-        if len(seen) < logs and kind != "copy":  # which an idle device hides
-            continue
-        # Without the waits, the host would do its work while the device does its own.
-        saves_s = waiting_s * min(1.0, overlap.idle_s / (all_waiting_s or 1))
-        wait = f"{format_quantity(waiting_s, 's')} of waiting"
-        if has_scaler and kind != "empty_cache":
-            saves_s, wait = 0.0, f"{wait}, and the GradScaler waits in each step anyway"
-        elif overlap.busy_s is not None:
-            wait += f", and the device is idle for {format_quantity(overlap.idle_s, 's')} a step"
-        share, is_note = (
-            time.share(saves_s * steps),
-            not time.is_surely_over(saves_s * steps, COSTLY_SHARE),
+def _excuse(profile: Profile, loop: int, overlap: Overlap, wait: Operation) -> str | None:
+    """Why the host would have to wait all the same."""
+    every = (x for own in overlap.waits.values() for x in own)
+    if wait.kind != "empty_cache" and any(x.kind == "scaler" for x in every):
+        return "and the GradScaler waits in each step anyway"
+    logged = (
+        x for work in profile.operators.logged_steps if work.loop == loop for x in calls_in(work)
+    )
+    draws = sum(x.count for x in logged if x.name in _DRAWS)
+    return (
+        "perhaps to act on what was drawn" if wait.kind == "read" and draws >= wait.calls else None
+    )
+
+
+def _main_wait(every: list[Operation], logs: int) -> Operation | None:
+    """Of one line. It must be in each logged step, but for a copy, which an idle device hides."""
+    steps = Counter(x.kind for x in every)
+    usual = (x for x in every if x.kind != "scaler" and (x.kind == "copy" or steps[x.kind] >= logs))
+    return max(usual, key=lambda x: x.time_s, default=None)
+
+
+def _on_accelerator(profile: Profile, loop: int, logs: int) -> Iterator[Finding]:
+    overlap, time = profile.overlaps[loop], profile.host_time
+    waits = [x for every in overlap.waits.values() if (x := _main_wait(every, logs))]
+    waiting_s = {x.place: overlap.waiting_s.get(x.place) or x.time_s for x in waits}
+    excuses = {x.place: _excuse(profile, loop, overlap, x) for x in waits}
+    # The host then does its work while the device does its own. All the waits have to go for that.
+    avoidable_s = {line: x for line, x in waiting_s.items() if not excuses[line]}
+    saves_s = min(sum(avoidable_s.values()), overlap.idle_s) * time.steps_in(loop)
+    longest = max(avoidable_s, key=avoidable_s.__getitem__, default=None)
+    idle = fill("and the device is idle for {time:s} a step", {"time": overlap.idle_s})
+    for wait in waits:
+        is_costly = wait.place == longest and time.is_surely_over(saves_s, COSTLY_SHARE)
+        share, others = time.share(saves_s) * (wait.place == longest), len(avoidable_s) - 1
+        parts = (
+            fill("{time:s} of waiting", {"time": waiting_s[wait.place]}),
+            excuses[wait.place] or (overlap.busy_s is not None and idle),
         )
+        text = ", ".join(x for x in parts if x)
         yield Finding(
-            _message_for(profile, location, kind),
-            location,
-            {"wait": wait},
-            time_per_step_s=waiting_s or None,
-            count=max(x.calls for x in seen),
+            _message_for(profile, wait.place, wait.kind),
+            wait.place,
+            {"wait": text + _OTHERS * bool(is_costly and others)},
+            time_per_step_s=waiting_s[wait.place],
+            count=wait.calls,
             share=share,
-            saving=Saving() if is_note else Saving("assumed", share, saves_s * steps / time.steps),
-            is_note=is_note,
+            saving=Saving("assumed", share, saves_s / time.steps) if is_costly else Saving(),
+            is_note=not is_costly,
         )
 
 
-def check(profile: Profile) -> Iterator[Finding]:
+def check(profile: Profile, found: Sequence[Finding]) -> Iterator[Finding]:
+    explained = {x.location for x in found if not x.is_note}
     for loop in (x.number for x in profile.timeline.longest_first()):
         samples = [x for x in profile.operators.samples if x.loop == loop and x.has_reads]
         if loop in profile.overlaps:
-            yield from _on_accelerator(profile, loop, profile.overlaps[loop], len(samples))
+            waits = _on_accelerator(profile, loop, len(samples))
+            yield from (x for x in waits if x.location not in explained)
         else:
             yield from _on_cpu(samples)

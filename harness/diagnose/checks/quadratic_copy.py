@@ -14,7 +14,9 @@ from pitfalls.diagnose.model import KIB, MIB, Finding, Kind, Message, Waste
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.holder_groups import Growth
 from pitfalls.diagnose.profile.time import seconds
+from pitfalls.diagnose.profile.timeline import LoopSteps
 from pitfalls.store.records.location import Location
+from pitfalls.store.records.memory import HOST
 from pitfalls.store.records.operators import Operation
 
 COSTLY_BYTES = 64 * KIB
@@ -22,7 +24,7 @@ BY_DESIGN_BOUNDS = (MIB, 0.1)
 # A model reads all of its cache in each step anyway, so the copy adds only a constant factor.
 CACHE_BOUNDS = (64 * MIB, 0.5)
 COPY_BYTES_PER_S = 4e9
-"""To estimate a copy's time. An accelerator is faster, which only makes this cautious."""
+"""To estimate a copy's time on the host."""
 _LEAST_SAMPLES = 4
 _LEAST_SWELLING = 5
 LEAST_JOINS = 32
@@ -74,6 +76,14 @@ def _joined_in_module(profile: Profile, growth: Growth) -> bool | None:
     return all(in_module for _, in_module in own) if own else None
 
 
+def _share(profile: Profile, loop: LoopSteps, time_s: float, *lines: Location | None) -> float:
+    """Of a step. `time_s` is the host's, so on an accelerator it goes by the lines."""
+    if profile.memory == HOST:
+        return min(1.0, loop.share_of_step(time_s))
+    spent = profile.time.in_loop(loop.number)
+    return seconds(x for x in spent if x.stack and x.stack[0] in lines) / (seconds(spent) or 1)
+
+
 def _rebuilt(profile: Profile, growth: Growth) -> Finding:
     loop, rises = growth.loop, growth.rises
     peak_bytes, added_bytes = float(growth.levels[rises[-1]]), growth.per_step(growth.levels)
@@ -83,7 +93,9 @@ def _rebuilt(profile: Profile, growth: Growth) -> Finding:
     # What is rebuilt once an epoch is copied in few of the steps.
     is_rare = rises[-1] - rises[0] + 1 - len(rises) > len(rises) / 3
     copied_bytes = peak_bytes * len(rises) / growth.steps if is_rare else peak_bytes
-    share = min(1.0, loop.share_of_step(copied_bytes / COPY_BYTES_PER_S))
+    stored = profile.heap.stored(growth.group.key)
+    lines = (stored.place, stored.made_at) if stored else ()
+    share = _share(profile, loop, copied_bytes / COPY_BYTES_PER_S, *lines)
     is_note = copied_bytes < least_bytes or share < least_share
     is_sampled = any(x.loop == loop.number for x in profile.operators.samples)
     if is_rare or (is_sampled and in_module is None and growth.group.largest.item == "tensor"):
@@ -122,9 +134,8 @@ def check(profile: Profile) -> Iterator[Finding]:
         if len(joins) >= _LEAST_SAMPLES and is_large and location not in known:
             by_design = CACHE_BOUNDS if in_module else BY_DESIGN_BOUNDS
             least_bytes, least_share = by_design if loop.kind == "forward" else (COSTLY_BYTES, 0.0)
-            share = min(
-                1.0, loop.share_of_step(max(last.size_bytes / COPY_BYTES_PER_S, last.time_s))
-            )
+            time_s = max(last.size_bytes / COPY_BYTES_PER_S, last.time_s)
+            share = _share(profile, loop, time_s, location)
             yield Finding(
                 JOINED,
                 location,

@@ -20,9 +20,8 @@ def ranked(found: list[Finding], peak_bytes: float) -> list[Finding]:
 
 
 def _where(finding: Finding) -> Hashable:
-    # A read that costs nothing here is a matter apart.
     where = finding.location or finding.holder or finding.filled(finding.message.cause)
-    return finding.is_free_here, where
+    return finding.kind.stands_apart, where
 
 
 def _by_place(found: list[Finding]) -> list[list[Finding]]:

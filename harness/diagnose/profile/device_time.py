@@ -30,7 +30,7 @@ class Overlap:
     busy_s: dict[_Source, float] | None
     """None where the device's work was not timed."""
     idle_s: float
-    """In which the device has no work. Where it was not timed, the host's time between passes."""
+    """In which the device has no work. Where it was not timed, the host's own work."""
 
 
 def _waiting_s(spent: list[StackTime], waits: list[Operation], steps: int, logs: int) -> float:
@@ -42,6 +42,11 @@ def _waiting_s(spent: list[StackTime], waits: list[Operation], steps: int, logs:
     if whole_s := [x.line_s for x in waits if x.line_s is not None]:
         estimates_s.append(line_s - max(0.0, fmean(whole_s) - estimates_s[1]))
     return min(line_s, max(estimates_s))
+
+
+def _is_hosts_work(spent: StackTime, without_operators: set[Location]) -> bool:
+    is_plain = spent.phase == "forward" and spent.stack[0] in without_operators
+    return is_plain or spent.phase in ("loading", "other")
 
 
 def overlap_in(loop: int, host: TimeView, operators: Operators, logs: list[DeviceTime]) -> Overlap:
@@ -66,8 +71,9 @@ def overlap_in(loop: int, host: TimeView, operators: Operators, logs: list[Devic
     every = (x for one in host.stretches if one.loop == loop for x in one.spent)
     step_s = seconds(x for x in every if x.activity != "import") / steps
     if not logs:
-        between = (x for x in spent if x.phase in ("loading", "other") and x.stack)
-        idle_s = seconds(x for x in between if x.stack[0] not in waiting_s) / steps
+        plain = {x.place for _, x in operators.logged_lines if not x.operators}
+        own = (x for x in spent if x.stack and x.stack[0] not in waiting_s)
+        idle_s = seconds(x for x in own if _is_hosts_work(x, plain)) / steps
         return Overlap(step_s, waits, waiting_s, None, idle_s)
     typical = sorted(logs, key=lambda x: sum(y[2] for y in x.spent))[(len(logs) - 1) // 2]
     busy_s = {(tuple(stack), phase): time_s for stack, phase, time_s in typical.spent}

@@ -6,6 +6,7 @@ from pitfalls.store.diagnosis_folder import Recording
 from pitfalls.store.records import Record
 from pitfalls.store.records.heap import DeadVariable, HeapSnapshot, Holding, WideData
 from pitfalls.store.records.memory import HOST, Levels, OutOfMemory, Peak
+from pitfalls.store.records.operators import Sample
 from pitfalls.store.records.process import Identity, Step
 
 
@@ -30,6 +31,9 @@ def _within(record: Record, memory: str) -> Record | None:
             return record if record.device == memory else None
         case OutOfMemory():
             return record if record.peak.device == memory else None
+        case Sample():
+            own = [x for x in record.operations if x.kind != "join" or x.device == memory]
+            return replace(record, operations=own)
         case HeapSnapshot():
             record = replace(record, changed=[_part_of(x, memory) for x in record.changed])
             is_host = memory == HOST

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pitfalls.store.records import Record
 from pitfalls.store.records.location import Location
+from pitfalls.store.records.memory import HOST
 
 Wait = Literal["read", "masked", "copy", "pageable", "synchronize", "empty_cache", "scaler"]
 """How the host waits for an accelerator, or would. `pageable` is a copy from such memory."""
@@ -22,6 +23,8 @@ class Operation:
     """Of a join's latest sized result, if those only got larger within the step."""
     line_s: float | None = None
     """All of the host's time in its line."""
+    device: str = HOST
+    """The memory of a join's result."""
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,7 @@ class Operations(Collector):
                 in_module,
                 x.swollen_bytes,
                 x.line_s,
+                x.memory,
             )
             for (kind, line, in_module), x in totals.items()
             if x.calls
@@ -139,6 +140,8 @@ class Operations(Collector):
             self._recorder.miss("operators", no_log, loop.number)
             if self._device.can_wait:
                 self._recorder.miss("device_time", no_log, loop.number)
+        elif self._device.can_wait and due != "log":
+            self._recorder.miss("device_time", "there were too many loops to log each", loop.number)
         if due != "nothing" and not no_sample:
             self._scheduler.note_look(loop, is_log=due == "log")
             has_one_optimizer = len(self._models.optimizers) == 1

@@ -78,7 +78,7 @@ class SampledStep:
         self._recorder, self._tracer, self._scheduler = recorder, tracer, scheduler
         self._tracker, self._metrics = tracker, metrics
         self._step = LoggedStep(loop.number, NodeLines(None))
-        self._call: tuple[Line, float, WaitingCall | Key, int | None] | None = None
+        self._call: tuple[Line, float, WaitingCall | Key, dict[str, int] | None] | None = None
         self._function = self._on_profile
         self._unhide: Undo = lambda: None
         self._pid, self._has_one_optimizer = os.getpid(), has_one_optimizer
@@ -197,7 +197,7 @@ class SampledStep:
             key: Key = ("join", line, self._tracer.nesting.depth > 0)
             calls = self.totals[key].calls
             is_sized = calls < MOST_SIZED_JOINS or calls.bit_count() == 1
-            live_bytes = self._metrics.live_bytes() if is_sized else None
+            live_bytes = self._metrics.bytes_by_memory() if is_sized else None
             self._call = line, perf_counter(), key, live_bytes
         elif name not in _JOINS and (call := waiting_call(frame, function, self._tracker.device)):
             self._call = line, perf_counter(), call, None
@@ -222,7 +222,9 @@ class SampledStep:
         total.calls += 1
         total.time_s += now_s - started_s
         if live_bytes is not None:
-            total.sizes_bytes.append(self._metrics.live_bytes() - live_bytes)
+            now = self._metrics.bytes_by_memory().items()
+            size_bytes, total.memory = max((x - live_bytes.get(name, 0), name) for name, x in now)
+            total.sizes_bytes.append(size_bytes)
 
 
 hide_from_compiler(SampledStep._on_profile.__code__, with_callees=True)

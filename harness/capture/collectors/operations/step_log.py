@@ -23,6 +23,7 @@ from pitfalls.capture.tracing.operator_log import (
     work_by_line,
 )
 from pitfalls.capture.user_code import Line, user_lines
+from pitfalls.store.records.memory import HOST
 from pitfalls.store.records.operators import Wait
 from pitfalls.store.records.time import DeviceTime, Phase
 
@@ -40,6 +41,7 @@ class Total:
     calls: int = 0
     time_s: float = 0.0
     line_s: float | None = None
+    memory: str = HOST
     sizes_bytes: list[int] = field(default_factory=list)
     """Of a join's first results, and then of ever fewer."""
 
@@ -110,7 +112,7 @@ class StepLog:
                 totals[operator.wait, line, False].time_s += operator.host_s
         recorder.add(work_by_line(self._step, operators, recorder.locate))
         if self._can_wait:
-            for (_, line, _), total in totals.items() if self._step.is_whole else ():
+            for (_, line, _), total in totals.items():
                 total.line_s = sum(x for n, x in self._host_times_s.items() if lines[n] == line)
             self._record_device_time(recorder, {x.mark for x in operators if x.wait} | self._waits)
 
