@@ -12,7 +12,8 @@ def attachable():
         *(sys, gc, torch, torch.Tensor, torch.nn.Module, torch.autograd, torch.optim.Optimizer),
         *(torch.autograd.profiler, torch.autograd.profiler_legacy, torch.autograd.detect_anomaly),
         *(torch.autograd.set_detect_anomaly, torch.utils.hooks.RemovableHandle),
-        torch.utils.data.dataloader._DatasetKind,
+        *(torch.utils.data.dataloader._DatasetKind, torch._C),
+        *(torch.amp.GradScaler, torch.cuda.CUDAGraph),
     )
     functions = [{name: x for name, x in vars(owner).items() if callable(x)} for owner in owners]
     tools = sys.gettrace(), sys.getprofile(), torch.autograd._profiler_enabled(), gc.isenabled()

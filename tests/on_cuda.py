@@ -17,3 +17,5 @@ torch.randperm = lambda n, generator=None: randperm(
 )
 collate.default_collate_fn_map[torch.Tensor] = lambda *x, **y: collate_tensors(*x, **y).cuda()
 """
+# cuBLAS's 65 MiB would dwarf these small models, and make every saving a smaller share.
+PRELUDE += "import os; os.environ['CUBLAS_WORKSPACE_CONFIG'] = ':16:8'\n"

@@ -63,12 +63,12 @@ def judged(*recordings, exit_code=0, **launch):
     return diagnosis_of(Launch(pid=MAIN_PID, exit_code=exit_code, **launch), list(recordings))
 
 
-def watched_in_fork(folder, path, *arguments, before_watch=""):
+def watched_in_fork(folder, path, *arguments, before_watch="", ending="finished"):
     """The same watch without the command, in a fork that spares each test torch's import."""
     store = DiagnosisFolder(folder)
     with store.claimed():
         process = run_watched(folder, path, arguments, before_watch)
         store.write_launch(Launch(pid=process.pid, exit_code=process.exitcode))
     diagnosis = diagnosis_of(*store.load())
-    assert (diagnosis.script, diagnosis.probe_error) == ("finished", None)
+    assert (diagnosis.script, diagnosis.probe_error) == (ending, None)
     return diagnosis

@@ -159,10 +159,13 @@ def test_the_json_has_the_keys_of_the_manual_and_no_others():
         "time_per_step_s",
         "during",
         "waiting_s",
+        "device_s",
     }
     assert set(report["peak"]) == {
         "bytes",
         "device",
+        "memory",
+        "reserved_bytes",
         "stack",
         "by_kind",
         "by_line",

@@ -277,7 +277,7 @@ def test_a_collector_has_no_public_method_that_no_event_would_call():
 def test_only_compat_uses_private_names():
     documented = {"_exit", "_getframe", "_current_frames", "_replace", "_fields"}
     capture, found = ROOT / "harness" / "capture", []
-    for path in (x for x in capture.rglob("*.py") if x.parent.name != "compat"):
+    for path in (x for x in capture.rglob("*.py") if "compat" not in x.relative_to(capture).parts):
         nodes = list(ast.walk(ast.parse(path.read_text())))
         own = {getattr(x, "name", None) or getattr(x, "id", None) for x in nodes}
         own |= {

@@ -219,7 +219,7 @@ def test_waiting_for_a_device_is_told_from_the_hosts_work(on_accelerator):
     report = json.loads(as_json(said))
     expected_s = pytest.approx(0.006) if on_accelerator else None
     assert report["waiting_per_step_s"] == report["time_by_line"][0]["waiting_s"] == expected_s
-    assert ("works for 4 ms, and waits 6 ms" in as_text(said)) is on_accelerator
+    assert ("It waits 6 ms for the device" in as_text(said)) is on_accelerator
 
 
 @pytest.mark.parametrize(

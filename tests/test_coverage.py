@@ -107,7 +107,11 @@ OBSTACLES = {
     "a_tensor_subclass": ("", SUBCLASS, {"values"}),
     "a_name_that_goes_later": ("", "del torch.autograd._profiler_enabled; train()", {"operators"}),
     "no_threads": (NO_THREADS, "train()", {"time_samples", "peak_memory"}),
-    "no_thread_clock": ("import time; del time.pthread_getcpuclockid", "train()", {"idle_time"}),
+    "no_gil": (
+        "import sys; sys._is_gil_enabled = lambda: False; sys._current_frames = None",
+        "train()",
+        {"time_samples", "peak_memory"},
+    ),
     "no_heap_count": (
         "import pitfalls.probes.memory as m; m._heap_reader = lambda: None",
         "train()",
@@ -185,22 +189,3 @@ def test_an_older_recording_has_unknown_coverage():
     said = judged(made_up(40), format_version=2)
     assert json.loads(as_json(said))["not_checked"] is None
     assert "Not checked: unknown" in as_text(said)
-
-
-@pytest.mark.gpu
-def test_on_a_gpu_it_names_what_it_cannot_see_there(tmp_path):
-    text = LOOP.replace("Linear(64, 1))", "Linear(64, 1)).cuda()").replace(
-        "(32, 64)", "(32, 64).cuda()"
-    )
-    _, report = diagnose(tmp_path, script(tmp_path, f"{text}train()"))
-    kinds = {x["kind"] for x in report["not_checked"]}
-    assert kinds >= {
-        "dead_gradients",
-        "host_sync",
-        "repeated_work",
-        "unused_gradients",
-        "wasted_work",
-        "wide_type",
-        "memory_spike",
-    }
-    assert kinds.isdisjoint({"retained_graph", "growing_container", "unused_graph"})

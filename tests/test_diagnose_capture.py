@@ -28,9 +28,11 @@ from pitfalls.capture.compat.type_info import forget_types, type_info
 from pitfalls.capture.errors import tolerating
 from pitfalls.capture.heap.graphs import GraphWalker, nodes_of, numbers_of
 from pitfalls.capture.heap.links import links_of
+from pitfalls.capture.heap.sizes import size_of_item
 from pitfalls.capture.heap.snapshot import QUICK_OBJECTS, Scope, take_snapshot
 from pitfalls.capture.patches import patch
 from pitfalls.capture.sampling import step_metrics
+from pitfalls.capture.sampling.stack_samples import StackSample, with_read_as_wait
 from pitfalls.capture.session import Session, Settings
 from pitfalls.capture.snapshot_schedule import Jumps
 from pitfalls.capture.steps.call_sites import site_of
@@ -188,6 +190,12 @@ def test_what_many_items_share_is_weighed_once():
     assert found["rows[*]"].size_bytes == pytest.approx(2000 * 400)
 
 
+def test_views_of_an_array_each_stand_for_their_share_of_it():
+    """Python 3.14 lends a function its argument, where older ones add a reference."""
+    views = np.split(np.ones(3000), 3)
+    assert size_of_item(views[0], type_info(views[0])).sharers == 3
+
+
 def test_the_snapshot_counts_open_files_and_shared_tensors():
     with open(os.devnull) as opened:
         with open(os.devnull) as closed:
@@ -315,6 +323,33 @@ def test_how_a_line_uses_each_variable(line, expected):
     assert [
         (".".join(x.names), "".join(y for y in uses if getattr(x, f"is_{y}"))) for x in loads
     ] == expected
+
+
+@pytest.mark.parametrize(
+    ("call", "activity"),
+    [
+        ("x.item()", "device_wait"),
+        ("1 + x.sum().cpu()", "device_wait"),
+        ("x.sum()", None),
+        ("x.sum(x.item)", None),
+    ],
+)
+@pytest.mark.parametrize("names", [0, 300])
+def test_a_sample_knows_a_read_by_its_bytecode(call, activity, names):
+    seen = []
+
+    class Value(int):
+        def item(self, *_):
+            frame = sys._getframe(1)
+            seen.append((frame.f_code, frame.f_lineno, frame.f_lasti))
+            return self
+
+        cpu = sum = item
+
+    unused = ", ".join(f"x.name_{n}" for n in range(names))
+    eval(f"lambda x: [{unused}] if x else {call}")(Value())
+    sample = StackSample((("train.py", 1),), "other", None)
+    assert with_read_as_wait(sample, seen[-1:]).activity == activity
 
 
 @given(st.lists(st.tuples(st.integers(1, 4), st.integers(0, 3)), max_size=12))

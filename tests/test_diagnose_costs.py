@@ -64,6 +64,14 @@ def test_time_is_put_in_the_phase_and_line_where_it_was_spent(phase, workers, wa
     assert (costliest.location.code, costliest.during) == ("time.sleep(0.05)", during)
 
 
+def test_a_waiting_thread_is_told_from_a_busy_one_without_its_own_clock(watch, tmp_path):
+    """As on macOS."""
+    name = script(tmp_path, PHASES.format(phase="loading", workers=0))
+    said = watch(tmp_path / name, before_watch="import time; del time.pthread_getcpuclockid")
+    (wait,) = (x for x in (*said.findings, *said.notes) if x.kind.name == "loader_wait")
+    assert "waits in turn" in wait.message.cause and said.not_checked == []
+
+
 KNOWN_SIZES = """import torch
 table = torch.ones(8 * 2**20)
 model = torch.nn.Sequential(torch.nn.Linear(1024, 2048), *(torch.nn.Tanh() for _ in range(12)))

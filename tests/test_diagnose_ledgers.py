@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pitfalls.capture.heap.redundancy import redundancy_of
-from pitfalls.capture.sampling.memory_tracker import Blocks
+from pitfalls.capture.sampling.ledger import Blocks
 from pitfalls.capture.steps.fast_path import FastPath
 
 

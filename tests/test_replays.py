@@ -100,4 +100,4 @@ def test_every_kind_that_a_finished_run_on_a_cpu_can_have_is_found_in_some_repla
     found = {
         x.kind.name for name in NAMES for one in replayed(name).findings for x in (one, *one.also)
     }
-    assert set(kind_names()) - found == {"host_sync", "out_of_memory"}
+    assert set(kind_names()) - found == {"host_sync", "out_of_memory", "unused_reserve"}

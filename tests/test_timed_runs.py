@@ -1,5 +1,6 @@
 """What one timed run of a comparison measures, against what was planted in the script."""
 
+import json
 import math
 import runpy
 
@@ -177,3 +178,50 @@ def test_losses_and_tokens_on_a_gpu_come_back_at_the_end(timed):
     trial = timed(text.replace("Model(1, 1), Model", "Model(1, 1).cuda(), Model"))
     assert trial.steps["loss"] == [2, 3, 6, None, -6, -3] and trial.first_nonfinite_step == 4
     assert trial.steps["tokens"] == [40] * 6 and trial.host_peak_bytes > trial.peak_bytes > 0
+
+
+SCALED = """import torch
+model = torch.nn.Linear(1, 1).to({0!r})
+optimizer = torch.optim.SGD(model.parameters(), lr=0)
+scaler = torch.amp.GradScaler({0!r}, init_scale=8, growth_interval=2, enabled={1})
+for step in range(6):
+    scaler.scale(0 * model(torch.ones(1, device={0!r})).sum() + step).backward()
+    scaler.step(optimizer)
+    scaler.update()
+"""
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_scalers_factor_is_no_part_of_the_loss(device, is_enabled, timed, timed_here):
+    run = timed_here if device == "cpu" else timed
+    assert run(SCALED.format(device, is_enabled)).steps["loss"] == [0, 1, 2, 3, 4, 5]
+
+
+QUEUED = """import json, sys, torch
+model, kept = torch.nn.Linear(1024, 1024).cuda(), []
+optimizer = torch.optim.SGD(model.parameters(), lr=0)
+inputs, ends = torch.ones(256, 1024, device="cuda"), []
+for step in range(16):
+    model(inputs).sum().backward()
+    optimizer.step()
+    ends.append(torch.cuda.Event(enable_timing=True))
+    ends[-1].record()
+    kept += [torch.ones(2**19), torch.empty(2**18, pin_memory=True)]
+    kept.append(torch.ones(2**17, device="cuda"))
+torch.cuda.synchronize()
+json.dump(ends[3].elapsed_time(ends[-1]) / 1e3, open(sys.argv[1], "w"))
+"""
+
+
+@pytest.mark.gpu
+def test_a_step_on_a_gpu_ends_with_its_queued_work_and_each_memory_has_its_growth(
+    timed, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUDA_EMULATOR_SLOWDOWN", "8")
+    trial = timed(QUEUED, tmp_path / "own.json")
+    own_s = json.loads((tmp_path / "own.json").read_text())
+    ours_s = sum(trial.steps["wall_s"][4:]) + sum(trial.steps["paused_s"][4:])
+    assert ours_s == pytest.approx(own_s, rel=0.2)
+    assert growth_bytes(trial) == pytest.approx(3 * MIB, rel=0.05)
+    assert np.diff(trial.steps["device_allocated_bytes"][3:]).tolist() == [MIB / 2] * 12

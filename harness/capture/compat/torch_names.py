@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from pitfalls.store.records.coverage import Source
+from pitfalls.store.records.operators import Wait
 
 RUN_BACKWARD = "_engine_run_backward"
 """The one function behind Tensor.backward, autograd.backward and autograd.grad."""
@@ -29,6 +30,12 @@ HISTORY_NAMES = (
     *HISTORY_CALLS,
     *("cuda._lazy_call", "cuda.memory._record_memory_history", "cuda.memory._snapshot"),
 )
+WAITS_WITHOUT_OPERATOR: dict[str, Wait] = {
+    **{f"_{x}_emptyCache": "empty_cache" for x in ("accelerator", "cuda", "mps", "xpu")},
+    **dict.fromkeys(("_cuda_synchronize", "_xpu_synchronize", "synchronize"), "synchronize"),
+    **dict.fromkeys(("_accelerator_synchronizeDevice", "_mps_deviceSynchronize"), "synchronize"),
+}
+"""By the name of the C function."""
 NO_DISPATCH = "_C._DisableTorchDispatch"
 RECORD_FUNCTIONS = "autograd._enable_record_function"
 PARAMETERS, BUFFERS, MODULES = MODULE_TABLES = "_parameters", "_buffers", "_modules"

@@ -15,11 +15,8 @@ from pitfalls.store.records.operators import Calls, LineWork, StepWork, Wait
 
 _READS = frozenset({"aten::item", "aten::is_nonzero", "aten::equal", "aten::allclose"})
 _SHAPE_FROM_DATA = frozenset(
-    f"aten::{name}"
-    for name in (
-        *("nonzero", "masked_select", "bincount"),
-        *("_unique", "_unique2", "unique_dim", "unique_consecutive"),
-    )
+    {"aten::nonzero", "aten::masked_select", "aten::bincount"}
+    | {"aten::_unique", "aten::_unique2", "aten::unique_dim", "aten::unique_consecutive"}
 )
 # These read tensors that stay on the host in any run, such as Adam's step.
 _OUTERMOST = ("aten::", "c10d::", OPTIMIZER_PREFIX, "autograd::")

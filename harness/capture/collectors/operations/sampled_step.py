@@ -18,11 +18,11 @@ import torch
 from pitfalls.capture.collectors.operations.step_log import MOST_SIZED_JOINS, Key, StepLog, Total
 from pitfalls.capture.collectors.operations.waits import (
     WAITING_CALLS,
-    WITHOUT_OPERATOR,
     WaitingCall,
     waiting_call,
 )
 from pitfalls.capture.compat.dynamo import hide_from_compiler
+from pitfalls.capture.compat.torch_names import WAITS_WITHOUT_OPERATOR
 from pitfalls.capture.heap.graphs import Graph, gradient_bytes
 from pitfalls.capture.patches import Undo, patch
 from pitfalls.capture.recorder import Recorder
@@ -209,7 +209,7 @@ class SampledStep:
         (line, started_s, key, live_bytes), device = call, self._tracker.device
         if isinstance(key, WaitingCall):
             label = key.label_after(function, device, now_s - started_s)
-            if device.can_wait and function.__name__ not in WITHOUT_OPERATOR:
+            if device.can_wait and function.__name__ not in WAITS_WITHOUT_OPERATOR:
                 if label and self._log and self._is_logging:
                     self._log.label_last_operator(label)
                 return

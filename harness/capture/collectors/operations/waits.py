@@ -11,18 +11,13 @@ from pitfalls.capture.compat.device import Device
 from pitfalls.capture.compat.device.arrays import is_pinned
 from pitfalls.capture.compat.library_table import DEFAULT_DEVICE_FILE, SCALER_FILE
 from pitfalls.capture.compat.tensors import is_tensor, tensor_field
+from pitfalls.capture.compat.torch_names import WAITS_WITHOUT_OPERATOR
 from pitfalls.capture.user_code import is_user_file, stack
 from pitfalls.store.records.operators import Wait
 
-_BACKENDS = ("accelerator", "cuda", "mps", "xpu")
-WITHOUT_OPERATOR: dict[str, Wait] = {
-    **{f"_{backend}_emptyCache": "empty_cache" for backend in _BACKENDS},
-    **dict.fromkeys(("_cuda_synchronize", "_xpu_synchronize", "synchronize"), "synchronize"),
-    **dict.fromkeys(("_accelerator_synchronizeDevice", "_mps_deviceSynchronize"), "synchronize"),
-}
 _TO_HOST = frozenset({"tolist", "cpu"})
 _ANYWHERE = frozenset({"to", "cuda", "xpu"})
-WAITING_CALLS = frozenset({"item", *_TO_HOST, *_ANYWHERE, *WITHOUT_OPERATOR})
+WAITING_CALLS = frozenset({"item", *_TO_HOST, *_ANYWHERE, *WAITS_WITHOUT_OPERATOR})
 # A cast only queues a kernel, which takes far less than this.
 _BLOCKING_COPY_S = 200e-6
 
@@ -49,8 +44,8 @@ def waiting_call(frame: FrameType, function: Any, device: Device) -> WaitingCall
     """Before it runs. On a CPU nothing waits, but a read would elsewhere."""
     files = (outer.f_code.co_filename for outer in stack(frame))
     name, file = function.__name__, next(x for x in files if not x.endswith(DEFAULT_DEVICE_FILE))
-    if name in WITHOUT_OPERATOR:
-        return WaitingCall(WITHOUT_OPERATOR[name]) if device.can_wait else None
+    if name in WAITS_WITHOUT_OPERATOR:
+        return WaitingCall(WAITS_WITHOUT_OPERATOR[name]) if device.can_wait else None
     if not is_tensor(function.__self__):
         return None
     if not device.can_wait:

@@ -4,6 +4,7 @@ import os
 import pickle
 from collections import Counter
 from copy import copy
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -58,7 +59,7 @@ class PeakMemory(Collector):
         sampler.on_sample = self._records.on_sample
         self._tracker.devices.on_peak = self._keep_snapshot
         self._counts_left = _MOST_COUNTS
-        self._start_step = self._passes = 0
+        self._start_step = self._passes = self._host_top_bytes = 0
         self._start: tuple[Line | None, int, CountedBytes] | None = None
         self._pass: tuple[int, int] | None = None
         self._top_before: dict[Ledger, MemoryState | None] = {}
@@ -85,10 +86,12 @@ class PeakMemory(Collector):
         leaves = [x for x in parameters if tensor_field(x, "is_leaf")]
         state = [x for optimizer in self._models.optimizers for x in state_of(optimizer)]
         groups = parameters, [tensor_field(x, "grad") for x in leaves], state
-        sizes_bytes = list(map(_bytes_by_memory, groups))
+        weights, gradients, states = map(_bytes_by_memory, groups)
         for ledger in tracker.ledgers:
-            ledger.known = CountedBytes._make(
-                (*(x[ledger.name] for x in sizes_bytes), *ledger.known[3:])
+            ledger.known = ledger.known._replace(
+                parameter_bytes=weights[ledger.name],
+                gradient_bytes=gradients[ledger.name],
+                state_bytes=states[ledger.name],
             )
             ledger.most_counted = CountedBytes(*map(max, ledger.most_counted, ledger.known))
         if tracker.joins_late:
@@ -197,8 +200,8 @@ class PeakMemory(Collector):
         counted_bytes = known.parameter_bytes + known.state_bytes + known.input_bytes
         other_bytes = max(0, level_bytes - counted_bytes - ledger.most_counted.gradient_bytes)
         ledger.known = known._replace(other_bytes=other_bytes) if level_bytes else known
-        if peak and is_host and level_bytes > NEW_PEAK_RATIO * peak.size_bytes:
-            peak.size_bytes, peak.known = level_bytes, ledger.known  # no sample has seen it yet
+        if is_host:
+            self._host_top_bytes = max(self._host_top_bytes, level_bytes)
         # A device's peak is exact, so it has what this very step has left behind.
         if peak and not is_host and peak.size_bytes != self._last_peaks_bytes.get(ledger):
             self._last_peaks_bytes[ledger] = peak.size_bytes
@@ -216,6 +219,10 @@ class PeakMemory(Collector):
     def on_process_end(self) -> None:
         if self._sampler.pid == os.getpid():
             self._tracker.explain_devices()
+            host = self._tracker.host
+            if host.peak and self._host_top_bytes > NEW_PEAK_RATIO * host.peak.size_bytes:
+                # The steps have gone on climbing since the last sample.
+                host.peak = replace(host.peak, size_bytes=self._host_top_bytes, known=host.known)
             self._write(is_last=True)
 
     def on_error(self, frame: FrameType | None, error: BaseException) -> None:
