@@ -7,6 +7,7 @@ from torch.utils.data._utils import collate
 
 with warnings.catch_warnings(action="ignore"):
     torch.set_default_tensor_type(torch.cuda.FloatTensor)
+torch.backends.mkldnn.is_available = lambda: False
 from_numpy, numpy, randperm = torch.from_numpy, torch.Tensor.numpy, torch.randperm
 collate_tensors = collate.default_collate_fn_map[torch.Tensor]
 

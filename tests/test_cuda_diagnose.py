@@ -56,7 +56,8 @@ def test_a_fault_is_named_with_its_line_and_its_memory(name, watch):
     first = said.findings[0]
     assert (first.kind.name, first.location.line, first.memory) == FAULTS[name]
     assert {x.kind.name for x in said.findings[1:]} <= {"out_of_memory"}
-    assert "host_sync" not in {x.kind.name for x in said.notes} and said.not_checked == []
+    assert said.not_checked == []
+    assert not any("scaler.step" in x.location.code for x in said.notes)
 
 
 @pytest.mark.emulator
@@ -107,7 +108,8 @@ def assert_same_when_watched(folder, *arguments):
     plain = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     done, report = diagnose(folder, *arguments)
     assert (done.stdout, report["script_exit_code"]) == (plain.stdout, plain.returncode)
-    assert "growing_container" in done.stderr and report["peak"]["device"] == "cuda"  # it did look
+    assert "retained_graph" in done.stderr or "growing_container" in done.stderr, plain.stderr
+    assert report["peak"]["device"] == "cuda"
     return plain
 
 

@@ -108,8 +108,8 @@ FAILURES = {
     "larger than everything else": ("pass", "train(12); mib(500)"),
     "fragmentation": (
         "pass",
-        "train(12)\nfor _ in range(12): mib(20); kept.append(mib(2)); others.append(mib(16))\n"
-        "others.clear(); mib(120)",
+        "train(12)\nfor _ in range(14): kept.append(mib(9)); others.append(mib(9))\n"
+        "others.clear(); mib(100)",
     ),
 }
 
@@ -183,7 +183,7 @@ def test_pinned_tensors_that_are_rounded_up(watch_loop):
 
 # Sizes at which a CPU can stand in for the kernels.
 GPU_CASES = {
-    "allocator_fragmentation": ["scale=smoke", "case.params.longest=1024"],
+    "allocator_fragmentation": ["scale=smoke"],
     "causal_mask_tensor": ["scale=smoke", "case.params.tokens=1024"],
     "checkpoint_on_gpu0": ["scale=smoke"],
     "empty_cache_every_step": ["scale=smoke", "batch_size=1024"],

@@ -75,7 +75,9 @@ def own_history(step):
     blocks = [x for segment in snapshot["segments"] for x in segment["blocks"]]
     trace = snapshot["device_traces"][0]
     regions = [sorted(lines_in(x)) for x in (snapshot["segments"], blocks)]
-    return torch._C._cuda_isHistoryEnabled(), regions, [(x["action"], x["size"]) for x in trace], lines_in(trace)
+    # Sorted, since the weights of a graph that was walked can be freed in another order.
+    entries = sorted(zip([(x["action"], x["size"]) for x in trace], lines_in(trace), strict=True))
+    return torch._C._cuda_isHistoryEnabled(), regions, entries
 
 
 for bias in (0.0, -100.0):

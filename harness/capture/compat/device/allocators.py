@@ -8,7 +8,8 @@ from pitfalls.capture.compat.torch_names import DEVICE_STATS, torch_name
 from pitfalls.capture.errors import tolerating
 
 WITH_OWN_MEMORY = ("cuda", "xpu", "mps")
-_LARGEST_DEFAULT_WORKSPACES_BYTES = 33 * 2**20
+_LARGEST_CUBLAS_BYTES, _CUBLAS_LT_BYTES = 32 * 2**20, 2**20
+"""The workspaces that torch takes unless it is told otherwise."""
 
 
 class Usage(NamedTuple):
@@ -60,5 +61,5 @@ def pinned_bytes() -> int:
 
 def cuda_workspace_bytes() -> int:
     """Of cuBLAS and cuBLASLt, for one thread and stream."""
-    sizes = [torch_name(f"_C._cuda_get{name}WorkspaceSize") for name in ("Cublas", "CublasLt")]
-    return sum(size() for size in sizes) if all(sizes) else _LARGEST_DEFAULT_WORKSPACES_BYTES
+    size_bytes = torch_name("_C._cuda_getCublasWorkspaceSize")  # the other's getter can warn
+    return (size_bytes() if size_bytes else _LARGEST_CUBLAS_BYTES) + _CUBLAS_LT_BYTES
