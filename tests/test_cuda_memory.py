@@ -50,6 +50,21 @@ def test_a_peak_too_brief_for_any_sample_has_its_size_and_line(afterwards, watch
     assert 512 * MIB < peak.size_bytes < peak.reserved_bytes
 
 
+EACH_STEP_AND_NO_SAMPLES = """import pitfalls.capture.dispatcher as module
+module._MOST_PASSED_STEPS = 0
+import sys; sys._is_gil_enabled = lambda: False"""
+SPENT = """import pitfalls.capture.sampling.device_memories as module
+module._ALLOWANCE_S, module._S_PER_ALLOCATION = 200, 1"""
+
+
+@pytest.mark.parametrize(("steps", "line"), [((40,), None), ((40, 43), 3)])
+def test_a_peak_while_the_history_rests_has_its_size_and_no_guessed_line(steps, line, watch_loop):
+    """It gets its line when it comes again."""
+    each_step = f"step in {steps} and len(mib(512))"
+    said = watch_loop(each_step, before_watch=f"{SPENT}\n{EACH_STEP_AND_NO_SAMPLES}")
+    assert named(said) == [("memory_spike", line, "cuda:0")]
+
+
 def test_the_peak_is_the_allocators_and_workspaces_are_no_activations(watch_loop, tmp_path):
     ending = "train(12); open(sys.argv[1], 'w').write(str(torch.cuda.max_memory_allocated()))"
     said = watch_loop(ending=ending)
@@ -172,7 +187,7 @@ memory.change_current_allocator(memory.CUDAPluggableAllocator({str(library)!r}, 
 
 
 def test_pinned_tensors_that_are_rounded_up(watch_loop):
-    ending = "stored = [torch.empty(17 * 2**20, dtype=torch.uint8).pin_memory() for _ in range(10)]\ntrain(12); stored[0].sum()"
+    ending = "stored = [mib(17, 'cpu').pin_memory() for _ in range(10)]\ntrain(12); stored[0].sum()"
     (finding,) = watch_loop(ending=ending).findings
     assert (finding.message.case, finding.location.line, finding.holder) == (
         "pinned_rounding",

@@ -4,9 +4,11 @@ from pitfalls.capture.compat.device.allocators import Usage
 from pitfalls.capture.compat.device.history import Snapshot
 from pitfalls.capture.sampling.ledger import NEW_PEAK_RATIO, Ledger, MemoryState, When
 from pitfalls.capture.sampling.replay import live_blocks, replayed
+from pitfalls.capture.sampling.stack_samples import NOWHERE
 from pitfalls.capture.user_code import Line
 
 _NOTHING = Usage(0, 0, 0)
+_SEEN_SHARE = 0.8
 
 
 class DeviceLedger(Ledger):
@@ -27,6 +29,10 @@ class DeviceLedger(Ledger):
         top_bytes = (self.peak.size_bytes if self.peak else 0) + (self.idle_bytes or 0)
         return self._stale_peak_bytes > NEW_PEAK_RATIO * top_bytes
 
+    @property
+    def lacks_lines(self) -> bool:
+        return self.peak is not None and self.peak.size_bytes > 0 and not self.peak.by_line
+
     def note(self, usage: Usage, when: When, has_history: bool) -> None:
         if (usage.peak_bytes or 0) != self._stale_peak_bytes:  # passed, or reset by the script
             self._stale_peak_bytes = 0
@@ -40,6 +46,8 @@ class DeviceLedger(Ledger):
         peak = self.peak
         if peak is None or (not has_history and size_bytes > NEW_PEAK_RATIO * peak.size_bytes):
             peak = self.peak = self.moment(when)
+            if peak.size_bytes < _SEEN_SHARE * size_bytes:  # it is over, and its lines are unknown
+                peak.when, peak.by_line = when._replace(sample=NOWHERE), {}
         peak.size_bytes = max(peak.size_bytes, size_bytes)
 
     @property
@@ -66,7 +74,9 @@ class DeviceLedger(Ledger):
             size_bytes = self.peak.size_bytes if is_highest else size_bytes
         elif not self._stale_peak_bytes:
             size_bytes = min(size_bytes, self.peak.size_bytes)
-        if size_bytes < self.peak.size_bytes or size_bytes <= self.explained_bytes:
+        if self.lacks_lines and NEW_PEAK_RATIO * size_bytes >= self.peak.size_bytes:
+            size_bytes = max(size_bytes, self.peak.size_bytes)  # it has come again
+        elif size_bytes < self.peak.size_bytes or size_bytes <= self.explained_bytes:
             return False
         when = when._replace(sample=moment.sample)
         self.peak = MemoryState(size_bytes, when, self.known, moment.by_line)

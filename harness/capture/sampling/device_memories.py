@@ -14,7 +14,7 @@ from pitfalls.capture.sampling.ledger import NEW_PEAK_RATIO, MemoryState, When
 from pitfalls.capture.user_code import Line
 
 _S_PER_ALLOCATION = 5e-6
-_ALLOWANCE_S = 0.5
+_ALLOWANCE_S = 2.0
 _TIME_SHARE = 0.01
 _NOTABLE_RISE_RATIO = 1.25
 
@@ -70,7 +70,8 @@ class DeviceMemories:
             return
         ratio = NEW_PEAK_RATIO if is_affordable else _NOTABLE_RISE_RATIO
         has_risen = any(x.peak and x.peak.size_bytes > ratio * x.explained_bytes for x in ledgers)
-        if not (is_needed or has_risen or (is_masked and is_affordable)):
+        is_wanted = is_masked or any(x.lacks_lines for x in ledgers)
+        if not (is_needed or has_risen or (is_wanted and is_affordable)):
             self.may_have_missed_peak |= is_masked
             return
         started_s, snapshot = perf_counter(), self.history.snapshot()

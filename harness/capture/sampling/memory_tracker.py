@@ -11,7 +11,7 @@ from time import perf_counter
 from pitfalls.capture.compat.device import Device
 from pitfalls.capture.sampling.device_memories import DeviceMemories
 from pitfalls.capture.sampling.ledger import Ledger, When
-from pitfalls.capture.sampling.stack_samples import StackSample
+from pitfalls.capture.sampling.stack_samples import NOWHERE, StackSample
 from pitfalls.capture.user_code import Line
 from pitfalls.probes.memory import LiveMemory
 from pitfalls.store.records.memory import HOST
@@ -26,7 +26,6 @@ _ALLOWANCE_S = 4e-3
 _TIME_SHARE = 0.0005
 _SET_UP_TIME_SHARE = 0.02
 _SLOW_READING_S = 1e-3
-_NOWHERE = StackSample((), "other", None)
 
 
 def highest_resident_bytes() -> int:
@@ -71,8 +70,8 @@ class MemoryTracker:
         """Now, since by the first sample the script may have made its largest tensor."""
         with self.lock:
             if self.host.idle_bytes is None:
-                self.observe_host(_NOWHERE._replace(activity="import"))
-                self.devices.start(self.when(_NOWHERE))
+                self.observe_host(NOWHERE._replace(activity="import"))
+                self.devices.start(self.when(NOWHERE))
 
     def sample(self, sample: StackSample) -> bool:
         """Reads if it can afford to, or if the resident size has a new high.
@@ -115,8 +114,8 @@ class MemoryTracker:
         """Those that were there before the watch are a part of its peak too."""
         with self.lock:
             if self.is_cheap(self.host):
-                self.observe_host(_NOWHERE, sum(self.host.known[:3]))
-            self.devices.read(self.when(_NOWHERE))
+                self.observe_host(NOWHERE, sum(self.host.known[:3]))
+            self.devices.read(self.when(NOWHERE))
             for ledger in self.devices.ledgers.values():
                 ledger.count_as_new(ledger.usage.allocated_bytes, sum(ledger.known[:3]))
 
@@ -132,7 +131,7 @@ class MemoryTracker:
     def explain_devices(self) -> None:
         """For the watched thread, before what it knows of their peaks is lost or out of date."""
         with self.lock:
-            self.devices.explain(self.when(_NOWHERE))
+            self.devices.explain(self.when(NOWHERE))
 
     def begin_pass(self) -> None:
         if not self.is_in_pass and self.devices.ledgers:
@@ -141,4 +140,4 @@ class MemoryTracker:
 
     def end_step(self, number: int) -> None:
         with self.lock:
-            self.devices.end_step(self.when(_NOWHERE), is_needed=number <= COUNTED_STEPS + 1)
+            self.devices.end_step(self.when(NOWHERE), is_needed=number <= COUNTED_STEPS + 1)

@@ -28,6 +28,7 @@ class StackSample(NamedTuple):
     activity: Activity | None
 
 
+NOWHERE = StackSample((), "other", None)
 _USERS: dict[str, Work] = {"user": NOTHING}
 _OURS: dict[str, Work] = {"ours": NOTHING}
 _OTHER: dict[str, Work] = {"": NOTHING}
@@ -106,7 +107,9 @@ def _called_method(call: CopiedFrame) -> str | None:
     if at == start or raw[at] != _LOAD_METHOD:
         return None
     number = raw[at + 1] + (raw[at - 1] << 8 if raw[at - 2] == dis.EXTENDED_ARG else 0)
-    return code.co_names[number >> (sys.version_info >= (3, 12))]
+    if sys.version_info < (3, 12):
+        return code.co_names[number]
+    return code.co_names[number >> 1] if number & 1 else None  # or it is an attribute
 
 
 def with_read_as_wait(sample: StackSample, stack: list[CopiedFrame]) -> StackSample:

@@ -8,7 +8,7 @@ from math import prod
 from pitfalls.diagnose.model import MIB, SPECIFIC_KINDS, Finding, Kind, Message, Thresholds, Waste
 from pitfalls.diagnose.profile import Profile, largest_line
 from pitfalls.store.records.data import ModelInput
-from pitfalls.store.records.memory import Levels
+from pitfalls.store.records.memory import HOST, Levels
 
 NOTABLE_EXCESS_BYTES = 32 * MIB
 LEAST_EXCESS_SHARE = 0.6
@@ -46,7 +46,9 @@ def check(profile: Profile, found: Sequence[Finding]) -> Iterator[Finding]:
     peak, loops = profile.peak, profile.timeline.loops
     levels = [x for x in profile.of(Levels) if x.loop in loops]
     usual = [x for x in levels if loops[x.loop].kind == "training"] or levels
-    if not (peak and peak.stack and usual) or peak.activity == "compile":
+    if not (peak and usual) or peak.activity == "compile":
+        return
+    if not peak.stack and profile.memory == HOST:  # a device's allocator knows its size anyway
         return
     # What is kept from step to step is for the checks of growth.
     kept_bytes = _grown_bytes(profile) if peak.part == "steps" else 0.0
@@ -70,4 +72,6 @@ def check(profile: Profile, found: Sequence[Finding]) -> Iterator[Finding]:
             LARGE_INPUT, call.stack[0], {**values, "shape": call.shape}, waste, peak.stack[0]
         )
     else:
-        yield Finding(BRIEF, peak.stack[0], values, waste, made_at=largest_line(peak))
+        yield Finding(
+            BRIEF, next(iter(peak.stack), None), values, waste, made_at=largest_line(peak)
+        )
