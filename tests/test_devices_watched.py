@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 from recordings import MIB, TRAINING, at, judged, made_up
@@ -18,8 +19,10 @@ from pitfalls.capture.compat.device.arrays import DeviceArray
 from pitfalls.capture.compat.operator_profiler import MARK, NODE_PREFIX
 from pitfalls.capture.sampling.replay import replayed
 from pitfalls.capture.tracing.device_timeline import device_timeline
+from pitfalls.diagnose.engine.diagnosis import diagnosis_of
 from pitfalls.diagnose.profile import Run
-from pitfalls.store.diagnosis_folder import Launch
+from pitfalls.diagnose.render.page import as_html
+from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch
 from pitfalls.store.records.operators import Operation, Sample
 from pitfalls.store.records.time import DeviceTime, StackTime, TimeSamples
 
@@ -266,3 +269,13 @@ def test_an_unknown_accelerator_is_a_gap(monkeypatch):
 )
 def test_an_error_says_which_memory_ran_out(message, expected):
     assert failure_behind(RuntimeError(message))[1:] == expected
+
+
+def test_a_stored_recording_of_an_emulated_device_opens_whole():
+    launch, recordings = DiagnosisFolder(ROOT / "tests/data/recording_3/cuda").load()
+    said = diagnosis_of(launch, recordings)
+    assert [(x.kind.name, x.location.line, x.memory) for x in said.findings] == [
+        ("growing_container", 24, "cpu")
+    ]
+    assert [x.peak.device for x in said.memories] == ["cuda:0", "cpu"] and said.times.device_s
+    assert all(x in as_html(said, launch) for x in ("on the host", "on cuda:0", "not a GPU"))

@@ -204,6 +204,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0)
 inputs, ends = torch.ones(256, 1024, device="cuda"), []
 for step in range(16):
     model(inputs).sum().backward()
+    torch.empty(2**26, device="cuda").numel(), torch.cuda.reset_peak_memory_stats()
     optimizer.step()
     ends.append(torch.cuda.Event(enable_timing=True))
     ends[-1].record()
@@ -225,3 +226,4 @@ def test_a_step_on_a_gpu_ends_with_its_queued_work_and_each_memory_has_its_growt
     assert ours_s == pytest.approx(own_s, rel=0.2)
     assert growth_bytes(trial) == pytest.approx(3 * MIB, rel=0.05)
     assert np.diff(trial.steps["device_allocated_bytes"][3:]).tolist() == [MIB / 2] * 12
+    assert trial.peak_bytes > 256 * MIB  # though the script has reset it

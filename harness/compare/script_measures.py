@@ -54,6 +54,8 @@ GROWTH = Measure(
     LEAST_CHANGE[MEMORY_GROWTH],
 )
 RUN_TIME = Measure("run_time", "whole run", "run_time_s", "s", 0.5)
+DEVICE_PEAK = replace(PEAK, label="peak device memory")
+DEVICE_GROWTH = replace(GROWTH, label="growth of device memory per step")
 HOST_PEAK = replace(PEAK, label="peak host memory", column="peak_host_memory_bytes")
 HOST_GROWTH = replace(
     GROWTH, label="growth of host memory per step", column="host_memory_growth_bytes_per_step"
@@ -163,7 +165,7 @@ class Measures:
         # Where a step is the same work, only the steps that both took compare.
         steps = None if work.unit or not min(work.steps) else math.ceil(min(work.steps))
         self._sides = {side: data.only(side, rounds or None, steps) for side in SIDES}
-        self._work, self._judges_run, self._is_on_cuda = work, judges_run, data.on_accelerator
+        self._work, self._judges_run, self._has_device = work, judges_run, data.on_accelerator
 
     def _reduced(self, reducer: str, column: str) -> Samples:
         return [data.sample(side, Metric(reducer, column)) for side, data in self._sides.items()]
@@ -231,7 +233,7 @@ class Measures:
         step_time, *same_work = self._step_times()
         peaks, rates = self._of_runs(lambda x: x.peak_bytes), self._reduced("slope", "memory_bytes")
         host: list[Change] = []
-        if self._is_on_cuda:
+        if self._has_device:
             for index, data in enumerate(self._sides.values()):
                 if not any("device_peak_bytes" in x.steps for x in data.stored.trials):
                     peaks[index] = rates[index] = [0.0] * len(data.stored.trials)
@@ -239,5 +241,6 @@ class Measures:
                 change_in_amount(HOST_PEAK, self._of_runs(lambda x: x.host_peak_bytes)),
                 self._growth(HOST_GROWTH, self._reduced("slope", "live_bytes")),
             ]
-        memory = change_in_amount(PEAK, peaks), self._growth(GROWTH, rates)
+        peak, growth = (DEVICE_PEAK, DEVICE_GROWTH) if host else (PEAK, GROWTH)
+        memory = change_in_amount(peak, peaks), self._growth(growth, rates)
         return [step_time, *memory, *host, *same_work, self._run_time()]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pitfalls.compare.family_memory import FamilyMemory
@@ -19,7 +20,7 @@ from pitfalls.diagnose.launch.script import Unattended, run_script, scratch_fold
 from pitfalls.diagnose.launch.target import Target
 from pitfalls.diagnose.model import GOOD_ENDINGS, Diagnosis, Finding
 from pitfalls.diagnose.profile import Run
-from pitfalls.diagnose.render.wording import cost_of, where
+from pitfalls.diagnose.render.wording import cost_of, on_memory, where
 from pitfalls.report.markup import printable
 from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch
 from pitfalls.store.privacy import as_unicode, scrub
@@ -44,13 +45,14 @@ def _costs(finding: Finding) -> list[MeasureName]:
     return [*time, "peak"] if finding.saving.peak_bytes else time
 
 
-def _found(finding: Finding) -> Found:
+def _found(finding: Finding, has_device: bool) -> Found:
     location = finding.location
     return Found(
         kind=finding.kind.name,
         where=location and scrub(where(location) or ""),
         code=location and as_unicode(location.code),
-        cost=as_unicode(cost_of(finding)),
+        cost=as_unicode(cost_of(finding))
+        + (f", {on_memory(finding.memory)}" if finding.memory and has_device else ""),
         is_silenced=bool(finding.silenced_by),
         needs=[*finding.kind.needs, *finding.message.needs],
         costs=_costs(finding),
@@ -123,10 +125,11 @@ class SideRuns:
         with self._running(deadline_s) as run:
             self.diagnosis = diagnosis = conclude(run.folder, run.launch, self._target.folder)
             has_ended_well = diagnosis.script in GOOD_ENDINGS
+            found = partial(_found, has_device=diagnosis.has_device)
             self._script.looks.append(
                 Look(
-                    findings=list(map(_found, (*diagnosis.findings, *diagnosis.silenced))),
-                    notes=list(map(_found, diagnosis.notes)),
+                    findings=list(map(found, (*diagnosis.findings, *diagnosis.silenced))),
+                    notes=list(map(found, diagnosis.notes)),
                     could_tell=has_ended_well and diagnosis.is_whole,
                     not_checked={x.kind: list(x.sources) for x in diagnosis.not_checked or ()},
                 )

@@ -196,6 +196,8 @@ class Times:
     waiting_s: float | None = None
     samples: int = 0
     device_s: float | None = None
+    probe_waiting_s: float = 0.0
+    """Our own waits for the device, which are in no other figure."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from pitfalls.capture.errors import tolerating
 from pitfalls.capture.events import ModuleCall
 from pitfalls.capture.steps.finder import Loop
 from pitfalls.capture.steps.limit import StepLimit
+from pitfalls.capture.stopwatch.device_memory import DeviceMemory
 from pitfalls.capture.stopwatch.inherited_files import InheritedFiles
 from pitfalls.capture.stopwatch.losses import Losses
 from pitfalls.capture.stopwatch.queued import DeviceValues, Lags, Number, can_compute_on, number_of
@@ -55,9 +56,10 @@ class Stopwatch(Dispatcher):
         written_since_ns: int,
     ) -> None:
         self._losses, self._work, self._on_device = Losses(), Work(), DeviceValues()
-        self._lags = Lags()
+        self._lags, self._device_memory = Lags(), DeviceMemory(context.device)
         self._files = InheritedFiles(context.recorder, written_since_ns)
-        super().__init__(context, [self._losses, self._work, self._files], limit)
+        collectors = [self._losses, self._work, self._files, self._device_memory]
+        super().__init__(context, collectors, limit)
         self._memory = HostMemory()
         self._idle_blocks = sys.getallocatedblocks()
         self._zero_s = self._stopped_at_s = monotonic()
@@ -123,10 +125,7 @@ class Stopwatch(Dispatcher):
         return memory | {"live_bytes": live_bytes + self.context.device.host_bytes(source)}
 
     def _read_memory(self) -> dict[str, int | None]:
-        values: dict[str, int | None] = {}
-        if usages := self.context.device.usage().values():
-            values["device_allocated_bytes"] = sum(x.allocated_bytes for x in usages)
-            values["device_peak_bytes"] = sum(x.peak_bytes or x.allocated_bytes for x in usages)
+        values = self._device_memory.read()
         with tolerating(OSError):
             values |= self._whole(self._memory.read())
             self._memory.reset_peak()

@@ -106,6 +106,8 @@ def _time(profile: Profile, loop: LoopSteps) -> Finding | None:
     # A low quantile, because other work on the machine only ever adds time.
     typical_s, heap = block_quantiles(loop.times_s, 0.25), profile.heap
     first_s, last_s = float(typical_s[0]), float(typical_s[-1])
+    if overlap := profile.overlaps.get(loop.number):  # the host runs ahead until the queue is full
+        first_s = max(first_s, sum((overlap.busy_s or {}).values()))
     steadily = np.all(np.diff(typical_s) > 0.03 * (last_s - first_s))
     if not steadily or last_s < max(SLOWER_RATIO * first_s, first_s + SLOWER_S):
         return None

@@ -85,7 +85,7 @@ def diagnosis_of(
         silenced += ranking.merged_by_line([x for x in marked if x.silenced_by], peak_bytes)
         steps_by_name[profile.name] += profile.timeline.steps
         for one in profile.each_memory:
-            here = [x for x in own if x.memory == one.memory]
+            here = [x for x in own if (x.memory or profile.memory) == one.memory]
             if any(x.total_bytes and not x.is_note for x in here):
                 growing[one.memory] += (grown_bytes := _growth_bytes(one.timeline))
                 explained_bytes += min(
@@ -122,7 +122,7 @@ def diagnosis_of(
         processes=[ProcessSummary(*pair) for pair in sorted(steps_by_name.items())],
         times=overview.times_of(run),
         memories=memories,
-        growing_memories=list(growing),
+        growing_memories=[x for x in growing if any(y.memory == x for y in found)],
         curves=[curve for x in processes if (curve := overview.curve_of(x.profile))],
         gpu=next((x.peak.gpu for x in memories if x.peak.gpu), None),
     )

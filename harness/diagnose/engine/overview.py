@@ -102,6 +102,8 @@ def times_of(run: Run) -> Times | None:
         None if waiting_s is None else sum(waiting_s.values()),
         time.samples,
         None if busy_s is None else sum(busy_s.values()),
+        seconds(x for one in time.stretches for x in one.spent if x.activity == "probe_wait")
+        / time.steps,
     )
 
 

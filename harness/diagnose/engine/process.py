@@ -41,11 +41,13 @@ def _in_memory(
     profile: Profile, checks: Sequence[Check], failures: dict[str, str]
 ) -> list[Finding]:
     found: dict[str, list[Finding]] = {x.kind.name: [] for x in checks}
+    # Versions 1 and 2 add a device's memory to the host's.
+    memory = None if profile.peak and profile.peak.device != profile.memory else profile.memory
     for check in (x for x in checks if _is_meant_for(x, profile)):
         earlier = tuple(x for kind in check.kinds_given(checks) for x in found[kind])
         try:
             found[check.kind.name] = [
-                replace(x, memory=profile.memory if _is_about_memory(x) else None)
+                replace(x, memory=memory if _is_about_memory(x) else None)
                 for x in _findings_of(check, profile, earlier)
                 if all(other.is_note for kind in x.message.superseded_by for other in found[kind])
             ]

@@ -11,7 +11,7 @@ from pitfalls.store.records.process import Identity, Step
 
 
 def memories_in(recording: Recording) -> list[str]:
-    """Version 1 and 2 add a device's steps to the host's, and so count as having one memory."""
+    """Versions 1 and 2 add a device's steps to the host's, and so count as having one memory."""
     devices = {name for step in recording.of(Step) for name in step.device_bytes}
     devices.update(x.device for x in recording.of(Peak) if x.reserved_bytes is not None)
     return [HOST, *sorted(devices)]

@@ -1,5 +1,7 @@
 """Where a script's time went and what filled its peak, as text for a terminal."""
 
+import textwrap
+
 from pitfalls.diagnose.model import Diagnosis, LineTime, Memory, Times
 from pitfalls.diagnose.render.wording import on_memory
 from pitfalls.report.markup import printable
@@ -12,6 +14,7 @@ _LEAST_KIND_BYTES = 1024
 """Adam keeps its counts of steps on the host."""
 _LEAST_SHOWN_SHARE = 0.02
 FEW_SAMPLES = 30
+_NOTABLE_PROBE_SHARE = 0.1
 _CODE_WIDTH = 60
 _DURING = {"steps": "", "set_up": " (set-up)", "workers": " (workers)"}
 
@@ -34,8 +37,11 @@ def _row(figures: str, location: Location, remark: str = "") -> str:
 
 
 def about_device(times: Times) -> str:
-    waits = f"These are the host's times. It waits {_time(times.waiting_s or 0)} for the device"
-    return f"{waits}, which works for {_time(times.device_s)}." if times.device_s else f"{waits}."
+    text = f"These are the host's times. It waits {_time(times.waiting_s or 0)} for the device"
+    text += f", which works for {_time(times.device_s)}." if times.device_s else "."
+    if times.probe_waiting_s >= _NOTABLE_PROBE_SHARE * sum(times.by_phase.values()) > 0:
+        text += f" Our own looks waited {_time(times.probe_waiting_s)} more, in the script's place."
+    return text
 
 
 def remark_on(line: LineTime) -> str:
@@ -68,7 +74,7 @@ def _time_text(times: Times) -> str:
                 f"   Of other, {_time(times.evaluation_s)} is evaluation between the steps."
             )
         if times.waiting_s is not None:
-            rows.append(f"   {about_device(times)}")
+            rows.append(textwrap.indent(textwrap.fill(about_device(times), 97), "   "))
     for line in times.by_line[:_SHOWN_LINES]:
         if line.share >= _LEAST_SHOWN_SHARE or (line.device_s or 0) > _LEAST_SHOWN_SHARE * step_s:
             figures = f"{line.share:>4.0%} {_time(line.time_per_step_s):>8}"

@@ -54,6 +54,13 @@ def _picture(title: str, draw: Callable[[], Figure]) -> Picture:
     return Picture(None, "", title, False, base64.b64encode(svg).decode())
 
 
+def _change(size_bytes: float, steps: Series) -> str:
+    size, span = format_quantity(abs(size_bytes), "bytes"), f"{steps[-1] - steps[0]:,.0f} steps"
+    if not size_bytes:
+        return f"stayed level for {span}"
+    return f"{'fell' if size_bytes < 0 else 'rose'} by {size} in {span}"
+
+
 def _memory(curves: list[Curve], footer: str, remark: str) -> Picture:
     lines = [
         (x.process, np.array(x.steps, float), np.array(x.live_bytes, float) - x.live_bytes[0])
@@ -62,13 +69,8 @@ def _memory(curves: list[Curve], footer: str, remark: str) -> Picture:
     process, steps, changes = max(lines, key=lambda line: line[2][-1])
     is_resident = any(x.live_source == "rss" for x in curves)
     owner = "host " * any(x.device_bytes for x in curves)
-    title = (
-        f"{'Resident' if is_resident else 'Live'} {owner}memory "
-        f"{'fell' if changes[-1] < 0 else 'rose'} "
-        f"by {format_quantity(abs(changes[-1]), 'bytes')} in {steps[-1] - steps[0]:,.0f} steps"
-        + f" of {process}"
-        * bool(lines[1:])
-    )
+    title = f"{'Resident' if is_resident else 'Live'} {owner}memory {_change(changes[-1], steps)}"
+    title += f" of {process}" * bool(lines[1:])
     method = f"At the end of each recorded step, from the first after the warm-up.{remark}"
     return _picture(title, lambda: _figure(title, method, footer, lines, "change in memory"))
 
@@ -76,11 +78,7 @@ def _memory(curves: list[Curve], footer: str, remark: str) -> Picture:
 def _on_device(curve: Curve, device: str, footer: str) -> Picture:
     steps = np.array(curve.steps, float)
     allocated, reserved = np.array(curve.device_bytes[device], float).T
-    change_bytes = allocated[-1] - allocated[0]
-    title = (
-        f"Memory on {device} {'fell' if change_bytes < 0 else 'rose'} by "
-        f"{format_quantity(abs(change_bytes), 'bytes')} in {steps[-1] - steps[0]:,.0f} steps"
-    )
+    title = f"Memory on {device} {_change(allocated[-1] - allocated[0], steps)}"
     method = f"By its allocator, at the end of each recorded step ({curve.process})."
     lines = [("allocated", steps, allocated), ("reserved", steps, reserved)]
     return _picture(title, lambda: _figure(title, method, footer, lines, "memory"))
@@ -104,6 +102,7 @@ def _step_time(curves: list[Curve], footer: str, remark: str) -> Picture | None:
         lines[1:]
     )
     method = f"Medians of the first and last quarter. Traced steps are left out.{remark}"
+    method += " On the host's clock." * any(x.device_bytes for x in curves)
     return _picture(title, lambda: _figure(title, method, footer, lines, "step time"))
 
 

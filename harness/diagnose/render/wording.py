@@ -132,7 +132,7 @@ def remarks(diagnosis: Diagnosis) -> list[str]:
     if (diagnosis.growth_bytes or 0) >= _NOTABLE_GROWTH_BYTES:
         growth = format_quantity(diagnosis.growth_bytes, "bytes")
         names = " and ".join(map(on_memory, diagnosis.growing_memories))
-        growth += f" {names}" * diagnosis.has_device
+        growth += f" {names}" * bool(names and diagnosis.has_device)
         head.append(
             f"Live memory grew by {growth}, and the holders named below explain "
             f"{diagnosis.explained_share:.0%} of that."

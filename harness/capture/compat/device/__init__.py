@@ -47,7 +47,6 @@ class Device:
         self._seen: set[torch.device] = set()
         self._used: dict[torch.device, Usage] = {}
         self._unreadable: dict[torch.device, str] = {}
-        self.at_start: dict[str, Usage] = {}
         self.at_start = self.usage()
         """Of the devices that were in use before the watch."""
 
