@@ -104,6 +104,16 @@ def test_a_leak_that_no_variable_holds_has_the_line_that_allocated_it(watch_loop
     assert named(said) == [("unexplained_growth", 3, "cuda:0")]
 
 
+def test_a_kept_graph_is_weighed_also_where_autograds_thread_made_its_nodes(watch_loop):
+    each_step = """x = torch.ones(4096, 64, device="cuda", requires_grad=True)
+        (slope,) = torch.autograd.grad(model(x).tanh().sum(), x, create_graph=True)
+        penalty = slope.square().sum(); penalty.backward()
+        kept[:] = [penalty + sum(kept)]"""
+    said = watch_loop(each_step, "train(30)")
+    assert named(said) == [("retained_graph", EACH_STEP + 3, "cuda:0")]
+    assert said.findings[0].bytes_per_step == pytest.approx(2 * MIB, rel=0.05)
+
+
 def test_a_cpu_script_beside_a_gpu_is_a_cpu_script(watch_loop):
     said = watch_loop(ending="torch.cuda.init(); train(12); torch.ones(2**26).sum()", device="cpu")
     assert named(said) == [("memory_spike", 12, "cpu")] and len(said.memories) == 1

@@ -277,9 +277,11 @@ def test_a_walk_weighs_what_a_graph_saved_until_a_backward_frees_it():
     weight, first = torch.nn.Parameter(torch.ones(100_000)), nodes_created()
     loss = (weight + 1).exp().sum()
     arguments = nodes_of([loss]), range(first, nodes_created()), ()
-    assert GraphWalker().size_bytes(*arguments) == pytest.approx(weight.nbytes, rel=0.01)
+    assert GraphWalker().bytes_by_memory(*arguments)["cpu"] == pytest.approx(
+        weight.nbytes, rel=0.01
+    )
     loss.backward()
-    assert GraphWalker().size_bytes(*arguments) < 4000
+    assert GraphWalker().bytes_by_memory(*arguments)["cpu"] < 4000
 
 
 def test_a_cycle_is_weighed_and_a_tree_is_none():

@@ -5,6 +5,7 @@ stack. So only so many nodes are walked at a time, and only so many in a process
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,7 @@ from pitfalls.capture.compat.tensors import is_tensor, tensor_field
 from pitfalls.capture.compat.type_info import attributes_of, type_info
 from pitfalls.capture.errors import raise_if_scripts
 from pitfalls.capture.heap.sizes import size_of_item
+from pitfalls.store.records.memory import HOST
 
 MOST_NODES_PER_WALK = 2_000
 MOST_NODES_OF_A_WHOLE = 10_000
@@ -138,8 +140,14 @@ class GraphWalker:
         self._nodes_left -= len(queue)
         return graph
 
-    def size_bytes(self, roots: list[Any], numbers: range, known: Container[int]) -> int | None:
-        """What the nodes with these numbers keep, apart from the storages with a `known` id."""
+    def bytes_by_memory(
+        self, roots: list[Any], numbers: range, known: Container[int], *, may_be_split: bool = False
+    ) -> Counter[str] | None:
+        """What the nodes with these numbers keep, apart from the storages with a `known` id.
+
+        `may_be_split`: a backward on an accelerator may have made nodes. Its thread numbers them by
+        itself, so they look older, and the walk would miss what lies behind them.
+        """
         # Half of what may ever be walked is kept for `reaches`, which matters more.
         if not can_read_saved_tensors() or self._nodes_left < MOST_NODES_EVER / 2:
             return None
@@ -148,10 +156,16 @@ class GraphWalker:
             nodes = [node for number, node in walk if number in numbers]
         except OverflowError:
             return None
+        children = (node_number(x) for node in nodes for x, _ in node.next_functions)
+        if not nodes or (
+            may_be_split and sum(x is not None and x < numbers.start for x in children) > 1
+        ):
+            return None
         sizes = (size_of_item(x, type_info(x)) for node in nodes for x in _kept_by(node))
-        storages = {id(size.storage): size for size in sizes if id(size.storage) not in known}
-        kept_bytes = sum(size.size_bytes for size in storages.values())
-        return kept_bytes + NODE_BYTES * len(nodes) if nodes else None
+        found = Counter({HOST: NODE_BYTES * len(nodes)})
+        for size in {id(x.storage): x for x in sizes if id(x.storage) not in known}.values():
+            found[size.memory] += size.size_bytes
+        return found
 
 
 def _kept_by(node: Any) -> Iterator[torch.Tensor]:

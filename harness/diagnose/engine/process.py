@@ -6,7 +6,7 @@ from itertools import chain
 
 from pitfalls.diagnose.engine.discovery import Check
 from pitfalls.diagnose.engine.thresholds import apply_thresholds, as_felt_by
-from pitfalls.diagnose.model import Finding
+from pitfalls.diagnose.model import Finding, Saving
 from pitfalls.diagnose.profile import Profile
 from pitfalls.store.records.memory import HOST
 
@@ -38,13 +38,17 @@ def _is_meant_for(check: Check, profile: Profile) -> bool:
 
 
 def _in_memory(
-    profile: Profile, checks: Sequence[Check], failures: dict[str, str]
+    profile: Profile, checks: Sequence[Check], failures: dict[str, str], elsewhere: list[Finding]
 ) -> list[Finding]:
+    """What was found `elsewhere` can explain its time, and none of its bytes."""
     found: dict[str, list[Finding]] = {x.kind.name: [] for x in checks}
+    slowing = [replace(x, total_bytes=0, explains=None, saving=Saving()) for x in elsewhere]
     # Versions 1 and 2 add a device's memory to the host's.
     memory = None if profile.peak and profile.peak.device != profile.memory else profile.memory
     for check in (x for x in checks if _is_meant_for(x, profile)):
-        earlier = tuple(x for kind in check.kinds_given(checks) for x in found[kind])
+        kinds = check.kinds_given(checks)
+        earlier = tuple(x for kind in kinds for x in found[kind])
+        earlier += tuple(x for x in slowing if x.kind.name in kinds)
         try:
             found[check.kind.name] = [
                 replace(x, memory=memory if _is_about_memory(x) else None)
@@ -78,7 +82,9 @@ def _without_echoes(by_memory: list[list[Finding]]) -> list[Finding]:
 
 def check_process(profile: Profile, checks: Sequence[Check]) -> Checked:
     failures: dict[str, str] = {}
-    findings = _without_echoes([_in_memory(x, checks, failures) for x in profile.each_memory])
+    others = [_in_memory(x, checks, failures, []) for x in profile.each_memory[1:]]
+    own = _in_memory(profile, checks, failures, list(chain(*others)))
+    findings = _without_echoes([own, *others])
     findings.sort(key=lambda x: (x.kind.order, x.kind.name))
     if parent := profile.parent:
         findings = [felt for x in findings if (felt := as_felt_by(parent, x))]

@@ -77,11 +77,15 @@ def overlap_in(loop: int, host: TimeView, operators: Operators, logs: list[Devic
         return Overlap(step_s, waits, waiting_s, None, idle_s)
     typical = sorted(logs, key=lambda x: sum(y[2] for y in x.spent))[(len(logs) - 1) // 2]
     busy_s = {(tuple(stack), phase): time_s for stack, phase, time_s in typical.spent}
+    all_busy_s = sum(busy_s.values())
+    for line in waits.keys() & waiting_s.keys():  # the rest of the line is not a wait
+        most_s = 2 * all_busy_s + sum(x.time_s for x in waits[line]) / len(samples)
+        named_s = seconds(x for x in by_line[line] if x.activity in WAITS) / steps
+        waiting_s[line] = min(waiting_s[line], max(most_s, named_s))
     # A few logged steps can differ from the mean by more than the device is idle. What the host
     # does straight after a wait is measured in all of them.
     stalled = [x for x in typical.stalled if x in by_line]
     stalled_s = sum(seconds(by_line[x]) / steps - waiting_s.get(x, 0.0) for x in stalled)
-    all_busy_s = sum(busy_s.values())
     idle_s = max(stalled_s, min(step_s - all_busy_s, median(x.idle_s for x in logs)))
     if waits and all_busy_s > step_s - idle_s:  # such a host cannot get ahead of the device
         busy_s = {source: x * (step_s - idle_s) / all_busy_s for source, x in busy_s.items()}

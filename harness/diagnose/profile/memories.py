@@ -1,5 +1,6 @@
 """A recording as if the process had only one of its memories, so that each is judged apart."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pitfalls.store.diagnosis_folder import Recording
@@ -17,12 +18,22 @@ def memories_in(recording: Recording) -> list[str]:
     return [HOST, *sorted(devices)]
 
 
+def _part(all_bytes: float, on_devices: Mapping[str, float], memory: str) -> float:
+    if memory == HOST:
+        return max(0.0, all_bytes - sum(on_devices.values()))
+    return on_devices.get(memory, 0)
+
+
 def _part_of(holding: Holding, memory: str) -> Holding:
     """One with no bytes here stays, since its graph may have some."""
-    on_host_bytes = max(0.0, holding.size_bytes - sum(holding.device_bytes.values()))
-    size_bytes = on_host_bytes if memory == HOST else holding.device_bytes.get(memory, 0)
-    share = size_bytes / holding.size_bytes if size_bytes else 1
-    return replace(holding, size_bytes=size_bytes, visible_bytes=share * holding.visible_bytes)
+    size_bytes = _part(holding.size_bytes, holding.device_bytes, memory)
+    share, rate = size_bytes / holding.size_bytes if size_bytes else 1, holding.graph_bytes_per_step
+    return replace(
+        holding,
+        size_bytes=size_bytes,
+        visible_bytes=share * holding.visible_bytes,
+        graph_bytes_per_step=rate and _part(rate, holding.graph_device_bytes_per_step, memory),
+    )
 
 
 def _within(record: Record, memory: str) -> Record | None:

@@ -33,6 +33,7 @@ class Holding:
     graph_bytes_per_step: float | None = None
     device_bytes: dict[str, int] = field(default_factory=dict)
     """The part of its size that is on each device."""
+    graph_device_bytes_per_step: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -144,7 +144,13 @@ class Holders(Collector):
         gains_graphs = before and holding.kept and holding.graphs > before.graphs
         if (holding.extends_graph or gains_graphs) and track.graph_sizes < _MOST_GRAPH_SIZES:
             track.graph_sizes += 1
-            holding = replace(holding, graph_bytes_per_step=self._graph_rate(tally, inventory))
+            if rates := self._graph_rates(tally, inventory):
+                on_devices = {name: x for name, x in rates.items() if name != HOST}
+                holding = replace(
+                    holding,
+                    graph_bytes_per_step=sum(rates.values()),
+                    graph_device_bytes_per_step=on_devices,
+                )
         return holding
 
     def _grown_container(self, key: Key, tally: Tally, inventory: Inventory) -> str | None:
@@ -158,7 +164,7 @@ class Holders(Collector):
         )
         return next(grown, None)
 
-    def _graph_rate(self, tally: Tally, inventory: Inventory) -> float | None:
+    def _graph_rates(self, tally: Tally, inventory: Inventory) -> dict[str, float] | None:
         """From the interval before the last, whose tensors no variable of the loop still holds."""
         if len(self._moments) < 3:
             return None
@@ -167,10 +173,12 @@ class Holders(Collector):
         weights = [size_of_item(x, type_info(x)).storage for x in inventory.parameters]
         known.update(map(id, weights))
         numbers = range(first_node, last_node)
-        size_bytes = self._walker.size_bytes(nodes_of(tally.with_graph), numbers, known)
-        if size_bytes is None or tally.graphs > len(tally.with_graph):  # only a sample
+        may_be_split = self._finder.has_retained_graph and bool(self._metrics.last.device_bytes)
+        roots = nodes_of(tally.with_graph)
+        sizes_bytes = self._walker.bytes_by_memory(roots, numbers, known, may_be_split=may_be_split)
+        if sizes_bytes is None or tally.graphs > len(tally.with_graph):  # only a sample
             return None
-        return size_bytes / max(1, last_step - first_step)
+        return {name: x / max(1, last_step - first_step) for name, x in sizes_bytes.items()}
 
     def _follow(
         self, track: _Track, before: Holding | None, now: Holding, tally: Tally
