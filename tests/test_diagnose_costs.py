@@ -72,6 +72,26 @@ def test_a_waiting_thread_is_told_from_a_busy_one_without_its_own_clock(watch, t
     assert "waits in turn" in wait.message.cause and said.not_checked == []
 
 
+CLOSURE = """import torch
+model = torch.nn.Linear(4, 4).to({0!r})
+optimizer = torch.optim.Adam(model.parameters())
+def closure():
+    loss = model(torch.ones(4, device={0!r})).sum()
+    loss.item()
+    loss.backward()
+for _ in range(12):
+    optimizer.step(closure)
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_closures_operators_are_logged_and_the_optimizers_own_are_not(device, watch, tmp_path):
+    """Lightning runs each whole step as one."""
+    said = watch(tmp_path / script(tmp_path, CLOSURE.format(device)))
+    reads = [x for x in (*said.findings, *said.notes) if x.kind.name == "host_sync"]
+    assert [x.location.line for x in reads] == [6]
+
+
 KNOWN_SIZES = """import torch
 table = torch.ones(8 * 2**20)
 model = torch.nn.Sequential(torch.nn.Linear(1024, 2048), *(torch.nn.Tanh() for _ in range(12)))

@@ -18,8 +18,8 @@ _SHAPE_FROM_DATA = frozenset(
     {"aten::nonzero", "aten::masked_select", "aten::bincount"}
     | {"aten::_unique", "aten::_unique2", "aten::unique_dim", "aten::unique_consecutive"}
 )
-# These read tensors that stay on the host in any run, such as Adam's step.
-_OUTERMOST = ("aten::", "c10d::", OPTIMIZER_PREFIX, "autograd::")
+_MAY_WAIT: dict[str, Wait] = {"aten::copy_": "copy", "aten::item": "read"}
+_OUTERMOST = ("aten::", "c10d::", "autograd::")
 _LOADER = "enumerate(DataLoader)"
 _MOST_SHAPES_PER_LINE = 64
 _NODE_S = 10e-6
@@ -53,68 +53,93 @@ def _was_held_up(start: Stamp | None, end: Stamp | None) -> bool:
     return bool(start and end and start.lag_s > 2 * _CAUGHT_UP_S > 2 * end.lag_s)
 
 
-def _time(operator: Operator, start: Stamp | None, end: Stamp | None) -> None:
-    operator.time_s = operator.host_s
-    if start and end:
-        operator.time_s = max(0.0, end.device_s - start.device_s)
-        if start.device_s > end.host_s + _CAUGHT_UP_S:  # so its tensor was the host's
-            operator.wait = None
+class _Open:
+    """An outermost operator that has yet to end."""
+
+    def __init__(self, start: Any, operator: Operator, stamps: dict[int, Stamp]) -> None:
+        self.operator, self.handle = operator, start.handle()
+        self._start, self._stamps, self._expanded = start, stamps, 0
+        self._inner: dict[int, tuple[Wait, Stamp | None]] = {}
+        """The copies and reads under way, which wait or not by where their tensors are."""
+        self.on_start(start, operator.name)
+
+    def on_start(self, event: Any, name: str) -> None:
+        operator, is_own = self.operator, event is self._start
+        if not operator.name.startswith("aten::"):
+            if operator.node is None and operator.name.startswith(NODE_PREFIX) and not is_own:
+                operator.node = event.sequence_nr()
+            return
+        if name in _SHAPE_FROM_DATA:
+            operator.wait = "masked"
+        elif name in _READS and is_own:
+            operator.wait = "read"
+        elif name == "aten::expand":
+            self._expanded = _elements(event)
+        elif self._expanded and name in _COPYING:
+            copied = _elements(event)
+            if copied > self._expanded and copied > (operator.copy or (0, 0))[1]:
+                operator.copy = self._expanded, copied
+        if self._stamps and name in _MAY_WAIT:
+            self._inner[event.handle()] = _MAY_WAIT[name], self._stamps.get(id(event))
+
+    def on_end(self, event: Any) -> bool:
+        """True if it is its own."""
+        operator, handle, end = self.operator, event.handle(), self._stamps.get(id(event))
+        if handle in self._inner and _was_held_up(self._inner[handle][1], end):
+            operator.wait = operator.wait or self._inner[handle][0]
+        if handle != self.handle:
+            return False
+        operator.time_s = operator.host_s = self._start.cpu_elapsed_us(event) / 1e6
+        if (start := self._stamps.get(id(self._start))) and end:
+            operator.time_s = max(0.0, end.device_s - start.device_s)
+            if start.device_s > end.host_s + _CAUGHT_UP_S:  # so its tensor was the host's
+                operator.wait = None
+        return True
 
 
-def operators_in(events: Iterable[Any], stamps: dict[int, Stamp]) -> list[Operator]:
-    """Of one thread. `stamps` are empty unless a device was timed."""
+def _shapes(event: Any) -> list[list[int]]:
+    shapes: list[list[int]] = event.shapes() or [[]]
+    while len(shapes) > 1 and not shapes[-1]:
+        shapes.pop()
+    return shapes
+
+
+def operators_in(
+    events: Iterable[Any], lines: list[Line | None], stamps: dict[int, Stamp]
+) -> list[Operator]:
+    """Of one thread. `stamps` are empty unless a device was timed.
+
+    An optimizer's own are left out, since it reads tensors that stay on the host in any run, such
+    as Adam's step. Those of a closure that it calls are not.
+    """
     found: list[Operator] = []
-    mark, expanded = -1, 0
-    start: Any = None
-    operator: Operator | None = None
-    handle = loader_handle = None
-    inner: dict[int, tuple[Wait, Stamp | None]] = {}
-    """The copies and reads under way, which wait or not by where their tensors are."""
+    mark, running, is_optimizers = -1, None, False
+    loaders: set[int] = set()
+    optimizers: dict[int, Line | None] = {}
     for event in events:
         name = event.name()  # empty at an operator's end
-        if not name:
-            if operator is not None:
-                wait, begun = inner.pop(event.handle(), (None, None)) if inner else (None, None)
-                if _was_held_up(begun, stamps.get(id(event))):
-                    operator.wait = operator.wait or wait
-                if event.handle() == handle:
-                    operator.host_s = start.cpu_elapsed_us(event) / 1e6
-                    _time(operator, stamps.get(id(start)), stamps.get(id(event)))
-                    found.append(operator)
-                    operator = None
-            elif loader_handle is not None and event.handle() == loader_handle:
-                loader_handle = None
-            continue
         if name.startswith(MARK):
             mark = int(name.removeprefix(MARK))
-        elif operator is None:
-            if name.startswith(_OUTERMOST):
-                start, handle, expanded = event, event.handle(), 0
-                shapes = event.shapes() or [[]]
-                while len(shapes) > 1 and not shapes[-1]:
-                    shapes.pop()
-                operator = Operator(mark, name, shapes, loader_handle is not None)
-                operator.wait = "read" if name in _READS else None
-                operator.wait = "masked" if name in _SHAPE_FROM_DATA else operator.wait
-            elif name.startswith(_LOADER):
-                loader_handle = event.handle()
-            elif name.startswith(LABEL) and found:
-                label = name.removeprefix(LABEL)
-                found[-1].wait = None if label == "none" else cast(Wait, label)
-        elif operator.name.startswith("aten::"):
-            if name in _SHAPE_FROM_DATA:
-                operator.wait = "masked"
-            elif name == "aten::expand":
-                expanded = _elements(event)
-            elif expanded and name in _COPYING:
-                copied = _elements(event)
-                if copied > expanded and copied > (operator.copy or (0, 0))[1]:
-                    operator.copy = expanded, copied
-        elif operator.node is None and operator.name.startswith(NODE_PREFIX):
-            operator.node = event.sequence_nr()
-        is_inside = stamps and operator is not None and operator.name.startswith("aten::")
-        if is_inside and name in ("aten::copy_", "aten::item"):
-            inner[event.handle()] = "copy" if name in _COPYING else "read", stamps.get(id(event))
+            is_optimizers = lines[mark] in optimizers.values()
+        elif running is not None:
+            if name:
+                running.on_start(event, name)
+            elif running.on_end(event):
+                found.append(running.operator)
+                running = None
+        elif not name:
+            loaders.discard(event.handle())
+            if optimizers.pop(event.handle(), False) is not False:
+                is_optimizers = lines[mark] in optimizers.values()
+        elif name.startswith(OPTIMIZER_PREFIX):
+            optimizers[event.handle()], is_optimizers = lines[mark], True
+        elif name.startswith(_LOADER):
+            loaders.add(event.handle())
+        elif name.startswith(NODE_PREFIX) or (name.startswith(_OUTERMOST) and not is_optimizers):
+            running = _Open(event, Operator(mark, name, _shapes(event), bool(loaders)), stamps)
+        elif name.startswith(LABEL) and found and not is_optimizers:
+            label = name.removeprefix(LABEL)
+            found[-1].wait = None if label == "none" else cast(Wait, label)
     return found
 
 
@@ -173,7 +198,7 @@ def work_by_line(
         if operator.node is not None:
             step.node_times_s[operator.node] += operator.time_s
             backward[step.nodes.line_of(operator.node)].append(operator)
-        elif not operator.name.startswith((OPTIMIZER_PREFIX, "autograd::")):
+        elif not operator.name.startswith("autograd::"):
             forward[step.lines[operator.mark]].append(operator)
     lines = [
         LineWork(locate(line), runs, _added_up(forward[line]), _added_up(backward[line]))

@@ -98,7 +98,7 @@ class StepLog:
                 self._timeline = device_timeline(threads)
         stamps = self._timeline.stamps if self._timeline else {}
         for number, events in enumerate(threads):
-            found = operators_in(events[:_MOST_READ_EVENTS], stamps)
+            found = operators_in(events[:_MOST_READ_EVENTS], self._step.lines, stamps)
             self.operators += (x for x in found if not number or x.node is not None)
         if self._can_wait and threads:
             self._host_times_s = host_times_by_mark_s(threads[0])
@@ -139,8 +139,13 @@ class StepLog:
         recorder.collect("device_time", loop)
         recorder.collect("device_waits", loop)
         busy_s: defaultdict[tuple[tuple[Line, ...], Phase], float] = defaultdict(float)
+        steps = {self._stacks[mark] for mark, phase in timeline.busy_s if phase == "optimizer"}
         for (mark, phase), time_s in timeline.busy_s.items():
-            busy_s[self._stacks[mark], phase] += time_s
+            stack = self._stacks[mark]
+            in_closure = phase == "optimizer" and any(
+                stack[n:] in steps for n in range(1, len(stack))
+            )
+            busy_s[stack, "forward" if in_closure else phase] += time_s
         spent = [
             ([*map(recorder.locate, stack)], phase, round(time_s, 6))
             for (stack, phase), time_s in busy_s.items()
