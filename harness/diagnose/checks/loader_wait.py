@@ -19,7 +19,7 @@ LEAST_OVERLAP_STEPS = 16
 HEAVY_SAMPLE_S = 0.5e-3
 _LOADING_KINDS = ("per_sample_work", "per_element_work", "repeated_work", "slow_conversion")
 
-KIND = Kind("loader_wait", "slow_steps", order=370, needs=("loaders", "time_samples", "idle_time"))
+KIND = Kind("loader_wait", "slow_steps", order=370, needs=("loaders", "time_samples"))
 BUSY = Message(
     cause="The loop stops to make each batch itself, while another core could do that.",
     fix="Give the DataLoader workers, with num_workers, so that loading runs beside the steps.",

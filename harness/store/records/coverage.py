@@ -8,7 +8,6 @@ from pitfalls.store.records import Record
 Source = Literal[
     "steps",
     "time_samples",
-    "idle_time",
     "device_time",
     "device_waits",
     "operators",
