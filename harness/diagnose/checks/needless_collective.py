@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from pitfalls.diagnose.model import MIB, Finding, Kind, Message, Thresholds, Waste
 from pitfalls.diagnose.profile import Profile
-from pitfalls.diagnose.profile.time import TimeView, costliest_line, seconds
+from pitfalls.diagnose.profile.time import costliest_line, seconds
 from pitfalls.store.records.data import Replicated
+from pitfalls.store.records.location import Location
 from pitfalls.store.records.operators import StepWork
 
 LEAST_SMALL_CALLS = 3
@@ -20,7 +21,6 @@ EACH_PASS = Message(
     "sum is used.",
     fix="Run all but the last forward and backward under model.no_sync().",
     case="ddp_accumulation_sync",
-    needs=("idle_time",),
     thresholds=_THRESHOLDS,
 )
 CONSTANT_BUFFERS = Message(
@@ -41,9 +41,20 @@ ONE_BY_ONE = Message(
 )
 
 
-def _replicated(time: TimeView, sent: Replicated) -> Iterator[Finding]:
+def _reducing_s(profile: Profile, backward: Location | None) -> float:
+    time, logs = profile.time, profile.operators.logged_steps
+    if not profile.overlaps:
+        return sum(x.idle_s for x in time.in_phase("backward"))
+    # This thread rests throughout an accelerator's backward, so take what its nodes leave over.
+    nodes = ((work, x) for work in logs for line in work.lines for x in line.backward)
+    nodes_s = sum(x.time_s * time.steps_in(work.loop) for work, x in nodes)
+    return max(0.0, seconds(time.at(backward)) - nodes_s) if backward and nodes_s else 0.0
+
+
+def _replicated(profile: Profile, sent: Replicated) -> Iterator[Finding]:
+    time = profile.time
     if (passes := sent.reducing_passes) > 1:
-        waste = Waste(sum(x.idle_s for x in time.in_phase("backward")), 1 - 1 / passes)
+        waste = Waste(_reducing_s(profile, sent.backward_place), 1 - 1 / passes)
         yield Finding(EACH_PASS, sent.backward_place, waste=waste, count=passes)
     if sent.constant_buffer_bytes >= COSTLY_BUFFER_BYTES:
         waste = Waste(seconds(time.doing("buffers")), basis="measured")
@@ -66,6 +77,6 @@ def _small_calls(profile: Profile, work: StepWork) -> Iterator[Finding]:
 
 def check(profile: Profile) -> Iterator[Finding]:
     if sent := profile.last(Replicated):
-        yield from _replicated(profile.time, sent)
+        yield from _replicated(profile, sent)
     for work in profile.operators.logged_steps:
         yield from _small_calls(profile, work)
