@@ -141,7 +141,7 @@ class GradientValues(Collector):
         sampled, vanished = _shares(
             filter(is_tensor, (parameters[n] for n in chosen)), _SAMPLED_VALUES
         )
-        self._next_waiting_step = max(_FIRST_LONE_WAIT_STEP, 2 * self._finder.steps)
+        self._next_waiting_step = max(_FIRST_LONE_WAIT_STEP, self._finder.steps * 3 // 2)
         if vanished or sampled >= max(_SHARE_WORTH_A_COUNT, peak_share / 2):
             if self._turn < _SURE_LOOKS and (sampled or self._vain_counts < 2):
                 self._next_waiting_step = 0

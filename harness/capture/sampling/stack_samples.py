@@ -115,7 +115,8 @@ def _called_method(call: CopiedFrame) -> str | None:
 def with_read_as_wait(sample: StackSample, stack: list[CopiedFrame]) -> StackSample:
     """On an accelerator. So a read is seen also in the steps that are not logged."""
     innermost = next(x for x in stack if not x[0].co_filename.endswith(DEFAULT_DEVICE_FILE))
-    if sample.phase in ("loading", "optimizer") or _called_method(innermost) not in _READS:
+    has_work = sample.phase in ("loading", "optimizer") or sample.activity == "format"
+    if has_work or _called_method(innermost) not in _READS:
         return sample
     is_scalers = innermost[0].co_filename.endswith(SCALER_FILE)
     return sample._replace(activity="scaler" if is_scalers else "device_wait")

@@ -46,7 +46,7 @@ COPY = Message(
     fix="Keep the tensor on the device, or copy it with non_blocking=True and pinned memory.",
     case="host_tensor_in_forward",
 )
-PAGEABLE_IN_MODEL = replace(
+CONSTANT = replace(
     COPY,
     cause="This line copies a tensor from the host in each step, and waits for the work that is "
     "queued.",
@@ -76,6 +76,7 @@ _BY_KIND = {
     "masked": MASKED,
     "copy": COPY,
     "pageable": PAGEABLE,
+    "constant": CONSTANT,
     "empty_cache": EMPTY_CACHE,
     "synchronize": SYNCHRONIZE,
 }
@@ -91,14 +92,6 @@ def _on_cpu(samples: list[Sample]) -> Iterator[Finding]:
             yield Finding(
                 _BY_KIND[kind], location, values, count=count, is_note=True, is_free_here=True
             )
-
-
-def _message_for(profile: Profile, location: Location, kind: str) -> Message:
-    if kind != "pageable":
-        return _BY_KIND[kind]
-    if any(x.phase == "forward" and x.stack[1:] for x in profile.host_time.at(location)):
-        return PAGEABLE_IN_MODEL
-    return PAGEABLE if profile.loaders else COPY
 
 
 def _excuse(profile: Profile, loop: int, overlap: Overlap, wait: Operation) -> str | None:
@@ -141,7 +134,7 @@ def _on_accelerator(profile: Profile, loop: int, logs: int) -> Iterator[Finding]
         )
         text = ", ".join(x for x in parts if x)
         yield Finding(
-            _message_for(profile, wait.place, wait.kind),
+            COPY if wait.kind == "pageable" and not profile.loaders else _BY_KIND[wait.kind],
             wait.place,
             {"wait": text + _OTHERS * bool(is_costly and others)},
             time_per_step_s=waiting_s[wait.place],

@@ -76,7 +76,8 @@ def _is_recurrence(profile: Profile, work: StepWork, lines: list[LineWork]) -> b
 def _on_tensors(profile: Profile, work: StepWork) -> Iterator[Finding]:
     time = profile.time
     counts = {x.place: sum(max(y.count, _picks(y)) for y in x.operators) for x in work.lines}
-    busy = [x for x in work.lines if counts[x.place] >= LEAST_PICKS]
+    printing = {x.stack[0] for x in time.doing("format") if x.stack}  # which is torch's own loop
+    busy = [x for x in work.lines if counts[x.place] >= LEAST_PICKS and x.place not in printing]
     busy = [x for x in busy if _repeats_beyond_batch(profile, x.place, counts[x.place])]
     dearer = _LAUNCH_RATIO if profile.overlaps else 1
     cheap_s = dearer * CHEAP_CALL_S

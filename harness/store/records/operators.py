@@ -7,8 +7,11 @@ from pitfalls.store.records import Record
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.memory import HOST
 
-Wait = Literal["read", "masked", "copy", "pageable", "synchronize", "empty_cache", "scaler"]
-"""How the host waits for an accelerator, or would. `pageable` is a copy from such memory."""
+Wait = Literal[
+    "read", "masked", "copy", "pageable", "constant", "synchronize", "empty_cache", "scaler"
+]
+"""How the host waits for an accelerator, or would. `pageable` is a copy from such memory, and
+`constant` is one inside a module."""
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ _WATCHED_CALLS = _JOINS | WAITING_CALLS
 # A log's small entries lodge between freed tensors, and glibc then takes new memory for each
 # tensor. So it ends once the process has grown by this much, or before a backward that would.
 _SPARE_BYTES = 24 * 2**20
+_SPARE_BESIDE_DEVICE_BYTES = 128 * 2**20
+"""There the host has few tensors, and the log has events too."""
 _SPARE_PEAK_SHARE = 0.15
 _ROOM_CHECK_EVERY = 8
 # What a log itself takes, and is no part of the script's peak.
@@ -125,8 +127,9 @@ class SampledStep:
         room_bytes = self._spare_bytes() + 2 * self._tracker.host.level_bytes
         if is_on_host and (sizes_bytes is None or sum(sizes_bytes.values()) > room_bytes):
             self._end_log()
-        if self._log and graph and sizes_bytes and not self._is_logging:
-            self._log.operators += estimated_nodes(graph.names, sizes_bytes)
+        if self._log and graph and sizes_bytes:
+            estimates = list(estimated_nodes(graph.names, sizes_bytes))
+            (self._log.fallbacks if self._is_logging else self._log.operators).extend(estimates)
         if sizes_bytes is not None:
             self._recorder.collect("backward_operators", self.loop.number)
         elif self.has_reads:
@@ -136,7 +139,8 @@ class SampledStep:
 
     def _spare_bytes(self) -> int:
         peak = self._tracker.host.peak
-        return max(_SPARE_BYTES, round(_SPARE_PEAK_SHARE * (peak.size_bytes if peak else 0)))
+        least_bytes = _SPARE_BESIDE_DEVICE_BYTES if self._tracker.device.can_wait else _SPARE_BYTES
+        return max(least_bytes, round(_SPARE_PEAK_SHARE * (peak.size_bytes if peak else 0)))
 
     def _end_log_if_cramped(self) -> None:
         if self._is_logging and highest_resident_bytes() > self._most_resident_bytes:
@@ -209,6 +213,7 @@ class SampledStep:
         (line, started_s, key, live_bytes), device = call, self._tracker.device
         if isinstance(key, WaitingCall):
             label = key.label_after(function, device, now_s - started_s)
+            label = "constant" if label == "pageable" and self._tracer.nesting.depth else label
             if device.can_wait and function.__name__ not in WAITS_WITHOUT_OPERATOR:
                 if label and self._log and self._is_logging:
                     self._log.label_last_operator(label)

@@ -58,6 +58,8 @@ class Total:
 class StepLog:
     def __init__(self, step: LoggedStep, device: Device) -> None:
         self.operators: list[Operator] = []
+        self.fallbacks: list[Operator] = []
+        """Estimates of nodes, in case the log ends before they run."""
         self._step, self._can_wait = step, device.can_wait
         self._untimed = device.obstacle_to_timing
         self._profiler = OperatorProfiler(times_cuda=self._untimed is None)
@@ -105,6 +107,10 @@ class StepLog:
 
     def record(self, recorder: Recorder, totals: defaultdict[Key, Total]) -> None:
         operators, self.operators, lines = self.operators, [], self._step.lines
+        logged = {x.node for x in operators}
+        operators += (
+            [] if self._step.is_whole else [x for x in self.fallbacks if x.node not in logged]
+        )
         for operator in operators:
             line = lines[operator.mark]
             if operator.wait and line and not operator.is_in_loader:
