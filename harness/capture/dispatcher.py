@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
+from pitfalls.capture.compat.device.arrays import DeviceArray
 from pitfalls.capture.compat.gaps import ONLY_RESIDENT
 from pitfalls.capture.compat.identity import identify
 from pitfalls.capture.compat.type_info import attributes_of, forget_types, is_module_with_weights
@@ -231,7 +232,7 @@ class Dispatcher:
 
     def _on_step(self, loop: Loop, frame: FrameType) -> None:
         context = self.context
-        is_undisturbed = self._finder.loop is loop and self._looks == context.tracer.looks
+        is_undisturbed = self._finder.loop is loop and self._looks == self._looks_so_far()
         time_s = perf_counter() - self._step_started_s if is_undisturbed else None
         context.tracker.end_step(loop.steps)
         self._finder.steps += 1
@@ -240,8 +241,11 @@ class Dispatcher:
         elif self._is_recorded(loop):
             self._record_step(loop, frame, time_s)
         self._fast_path.end_step(self._steps_to_pass(loop) if self._finder.loop is loop else 0)
-        self._finder.loop, self._looks = loop, context.tracer.looks
+        self._finder.loop, self._looks = loop, self._looks_so_far()
         self._step_started_s = perf_counter()
+
+    def _looks_so_far(self) -> int:
+        return self.context.tracer.looks + DeviceArray.waits
 
     def _is_recorded(self, loop: Loop) -> bool:
         budgets = self.context.budgets

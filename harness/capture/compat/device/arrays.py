@@ -7,7 +7,7 @@ anything else needs a temporary on the device, which would count in the script's
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -90,6 +90,8 @@ def _runs(tensor: torch.Tensor, count: int) -> Iterator[torch.Tensor]:
 class DeviceArray:
     """Can be measured and sliced as an array can. Only `np.asarray` and `sample` copy values."""
 
+    waits: ClassVar[int] = 0
+
     def __init__(self, tensor: torch.Tensor, numpy_type: str) -> None:
         self._tensor, self._numpy_type = tensor, numpy_type
         self.shape, self.itemsize = tuple(tensor.shape), tensor.itemsize
@@ -109,6 +111,7 @@ class DeviceArray:
 
     def _wait(self) -> None:
         """Apart from the copy, so that the sampler can tell whose time it is."""
+        DeviceArray.waits += 1
         if self._tensor.is_cuda:
             torch.cuda.current_stream(self._tensor.device).synchronize()
 
