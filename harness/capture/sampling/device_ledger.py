@@ -26,7 +26,7 @@ class DeviceLedger(Ledger):
     @property
     def is_masked(self) -> bool:
         """The allocator's peak is from before the watch, and hides any lower one."""
-        top_bytes = (self.peak.size_bytes if self.peak else 0) + (self.idle_bytes or 0)
+        top_bytes = (self.peak.size_bytes if self.peak else 0) + self._idle
         return self._stale_peak_bytes > NEW_PEAK_RATIO * top_bytes
 
     @property

@@ -110,15 +110,14 @@ class Profile:
     @cached_property
     def time(self) -> TimeView:
         """By what each stack adds to the run. On a CPU that is the host's time."""
+        if not self.overlaps:
+            return self.host_time
         stretches = list(self.of(TimeSamples))
         for loop, overlap in self.overlaps.items():
             own = [x for x in self.host_time.stretches if x.loop == loop]
             if own and overlap.busy_s:
                 stretches = [*(x for x in stretches if x not in own), by_cost(own, overlap)]
-        is_same = stretches == list(self.of(TimeSamples))
-        return (
-            self.host_time if is_same else TimeView(stretches, self.timeline, self.last(Contention))
-        )
+        return TimeView(stretches, self.timeline, self.last(Contention))
 
     @cached_property
     def operators(self) -> Operators:

@@ -16,7 +16,7 @@ from pitfalls.capture.errors import tolerating
 Snapshot = dict[str, Any]
 """As `torch.cuda.memory._snapshot` describes it."""
 
-MOST_ENTRIES = 200_000
+_MOST_ENTRIES = 200_000
 _IS_ENABLED = "_C._cuda_isHistoryEnabled"
 _RECORD = "cuda.memory._record_memory_history"
 
@@ -68,7 +68,7 @@ class AllocatorHistory:
             was_on, self._is_over = self.is_on, True
             is_native = was_on or torch.cuda.get_allocator_backend() == "native"
             if was_on or (is_native and not self._call(_IS_ENABLED)):
-                self._call(_RECORD, "all", "alloc", "python", MOST_ENTRIES, clear_history=True)
+                self._call(_RECORD, "all", "alloc", "python", _MOST_ENTRIES, clear_history=True)
                 AllocatorHistory._on_in_process = self._pid
                 self._is_over, self._has_been_on = False, True
 
