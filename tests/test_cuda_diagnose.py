@@ -69,6 +69,29 @@ def test_a_wait_is_billed_to_its_line(name, watch):
     assert max(said.times.by_line, key=lambda x: x.waiting_s or 0).location.line == line
 
 
+# The line that the work follows in the script and in its twin, and a size for a third of a step.
+HOST_WORK = {
+    "empty_cache": ({"bad": 22, "ok": 21}, 120_000),
+    "host_constant": ({"bad": 17, "ok": 17}, 24_000),
+    "item_each_step": ({"bad": 22, "ok": 22}, 80_000),
+    "unpinned_copy": ({"bad": 15, "ok": 15}, 80_000),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.emulator
+@pytest.mark.parametrize("twin", ["bad", "ok"])
+@pytest.mark.parametrize("name", WAITS)
+def test_a_wait_that_holds_up_the_hosts_work_is_a_finding(name, twin, watch, tmp_path):
+    (after, words), (line, case) = HOST_WORK[name], WAITS[name]
+    lines = (SCRIPTS / f"cuda/{name}_{twin}.py").read_text().splitlines()
+    indent = " " * (8 if name == "host_constant" else 4)
+    lines.insert(after[twin], f"{indent}words = [str(n) for n in range({words})]")
+    said = watch(tmp_path / script(tmp_path, "\n".join(lines)), before_watch=SLOWED)
+    waits = [(x.location.line, x.message.case) for x in said.findings if x.kind.name == "host_sync"]
+    assert waits == [(line, case)] * (twin == "bad")
+
+
 @pytest.mark.slow
 @pytest.mark.emulator
 @pytest.mark.parametrize("name", [*FAULTS, *WAITS])
@@ -97,13 +120,11 @@ def test_a_script_gets_the_kinds_and_lines_that_it_gets_on_a_cpu(name, watch):
     said = watch(path, *arguments, before_watch=PRELUDE)
     expected = {x[:2] for x in planted}
     own = {x[:2] for x in marks_of(said.findings) if x[0] not in ("host_sync", "loader_wait")}
-    # Only samples give the line of a leak that nothing holds, and too few do in so short a run.
-    own, expected, found = (
-        {(kind, None if kind == "unexplained_growth" else line) for kind, line in pairs}
-        for pairs in (own, expected, everything(said))
-    )
-    assert own <= expected <= found
     assert said.memory.peak.device == "cuda:0"
+    wrong = (own - expected) | (expected - everything(said))
+    if [kind for kind, _ in wrong] == ["unexplained_growth"] * 2:
+        pytest.xfail("the line of a host leak that nothing holds is only sampled, and was missed")
+    assert not wrong
 
 
 HARMS = ("peak_of_each_step", "no_waits_allowed", "forks", "operators", "own_history")

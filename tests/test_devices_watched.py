@@ -31,7 +31,7 @@ MODEL, READ, WORK = 2, 3, 4
 
 
 def loop(host_ms, busy_ms, waits=(("read", READ),), stalled=()):
-    """`host_ms` and `busy_ms` are by line, for one step."""
+    """`host_ms` and `busy_ms` are by line, for one step. With no `busy_ms`, it was not timed."""
     reading = {line for _, line in waits}
     spent = [
         StackTime(
@@ -45,10 +45,8 @@ def loop(host_ms, busy_ms, waits=(("read", READ),), stalled=()):
     ]
     operations = [Operation(kind, at(line), 1, 1e-5) for kind, line in waits]
     busy = [([at(line)], "forward", ms / 1e3) for line, ms in busy_ms.items()]
-    logs = [
-        DeviceTime(TRAINING, busy, 1.0, [*map(at, stalled)]),
-        Sample(TRAINING, 3, True, operations),
-    ]
+    logs = [DeviceTime(TRAINING, busy, 1.0, [*map(at, stalled)])] if busy else []
+    logs.append(Sample(TRAINING, 3, True, operations))
     return made_up(STEPS, lambda n: [], TimeSamples("steps", TRAINING, STEPS, spent), *logs)
 
 
@@ -66,6 +64,12 @@ def waits_in(said):
         (loop({MODEL: 5, READ: 35, WORK: 10}, {MODEL: 40}), [(READ, 0.2)]),
         # No more is saved than is waited.
         (loop({MODEL: 5, READ: 15, WORK: 80}, {MODEL: 20}), [(READ, 0.15)]),
+        # Either side of the bound.
+        (loop({MODEL: 5, READ: 87, WORK: 8}, {MODEL: 92}), [(READ, 0.08)]),
+        (loop({MODEL: 5, READ: 91, WORK: 4}, {MODEL: 96}), [(READ, None)]),
+        # The host's own work stands in for the idle time.
+        (loop({MODEL: 5, READ: 35, WORK: 10}, {}), [(READ, 0.2)]),
+        (loop({MODEL: 5, READ: 35}, {}), [(READ, None)]),
         # The logged steps were slow ones.
         (loop({MODEL: 5, READ: 35, WORK: 10}, {MODEL: 55}, stalled=[WORK]), [(READ, 0.2)]),
         (loop({MODEL: 5, READ: 35, WORK: 10}, {MODEL: 40}, [("scaler", READ)]), []),

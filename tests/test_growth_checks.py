@@ -268,6 +268,7 @@ def reads(time_s, on_accelerator, steps=(3, 5, 8)):
         ([Subnormals(0.001, 7, at(3))], []),
         ([Collections(TRAINING, at(3), 20, 2.0)], ["gc_per_step"]),
         ([Collections(TRAINING, at(3), 4, 0.4)], ["note gc_per_step"]),
+        (reads(0.005, True), ["note host_sync"]),  # nothing shows that the host had other work
         (reads(0.0001, True), ["note host_sync"]),
         (reads(0.005, False), ["note host_sync"]),
         (reads(0.005, True, steps=(3, 8)), []),

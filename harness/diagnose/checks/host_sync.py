@@ -16,9 +16,9 @@ from pitfalls.diagnose.profile.operators import calls_in
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.operators import Operation, Sample
 
-COSTLY_SHARE = 0.1
+COSTLY_SHARE = 0.05
 _OTHERS = ". The saving needs the waits in the notes to go too"
-_DRAWS = ("multinomial", "normal")
+_DRAWS = ("multinomial", "normal")  # not bernoulli, which is how dropout draws
 
 KIND = Kind(
     "host_sync",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-from pitfalls.diagnose.model import Finding, Kind, Message, Thresholds, Waste
+from pitfalls.diagnose.model import Finding, Kind, Message, Waste
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.operators import (
     ITEM_BYTES,
@@ -84,7 +84,6 @@ CAUSAL_MASK = Message(
     fix="If it is the plain causal mask, pass is_causal=True instead.",
     case="causal_mask_tensor",
     needs=("operators",),
-    thresholds=Thresholds(time_share=0.15),
 )
 
 
