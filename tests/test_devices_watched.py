@@ -30,7 +30,7 @@ STEPS = 100
 MODEL, READ, WORK = 2, 3, 4
 
 
-def loop(host_ms, busy_ms, waits=(("read", READ),), stalled=()):
+def loop(host_ms, busy_ms, waits=(("read", READ),), stalled=(), calls=1):
     """`host_ms` and `busy_ms` are by line, for one step. With no `busy_ms`, it was not timed."""
     reading = {line for _, line in waits}
     spent = [
@@ -43,7 +43,7 @@ def loop(host_ms, busy_ms, waits=(("read", READ),), stalled=()):
         )
         for line, ms in host_ms.items()
     ]
-    operations = [Operation(kind, at(line), 1, 1e-5) for kind, line in waits]
+    operations = [Operation(kind, at(line), calls, 1e-5) for kind, line in waits]
     busy = [([at(line)], "forward", ms / 1e3) for line, ms in busy_ms.items()]
     logs = [DeviceTime(TRAINING, busy, 1.0, [*map(at, stalled)])] if busy else []
     logs.append(Sample(TRAINING, 3, True, operations))
@@ -93,10 +93,12 @@ times_ms = st.integers(1, 50)
 
 
 @given(
-    host_ms=st.fixed_dictionaries(dict.fromkeys((MODEL, READ, WORK), times_ms)), busy_ms=times_ms
+    host_ms=st.fixed_dictionaries(dict.fromkeys((MODEL, READ, WORK), times_ms)),
+    busy_ms=st.none() | times_ms,
 )
 def test_the_costs_of_all_lines_make_up_the_step(host_ms, busy_ms):
-    (profile,) = Run(Launch(), [loop(host_ms, {MODEL: busy_ms / 2, 9: busy_ms / 2})]).profiles
+    by_line = {MODEL: busy_ms / 2, 9: busy_ms / 2} if busy_ms else {}
+    (profile,) = Run(Launch(), [loop(host_ms, by_line)]).profiles
     assert profile.time.step_s == pytest.approx(sum(host_ms.values()) / 1e3)
     assert all(x.time_s >= -1e-9 for x in profile.time.spent)
 
@@ -108,6 +110,13 @@ def test_a_line_that_only_queues_its_work_is_priced_by_the_device():
         [0.75, 0]
     )
     assert {x.location.line: x.device_s for x in judged(recording).times.by_line}[9] == 0.03
+
+
+@pytest.mark.parametrize(("calls", "expected"), [(4, [0.2, 0]), (500, [0.2, 0.8])])
+def test_a_line_is_not_priced_by_the_untimed_work_that_it_waits_for(calls, expected):
+    time = Run(Launch(), [loop({MODEL: 10, READ: 40}, {}, calls=calls)]).profiles[0].time
+    shares = [time.share(sum(x.time_s for x in time.at(at(n)))) for n in (MODEL, READ)]
+    assert shares == pytest.approx(expected)
 
 
 def event(name, host_ms, device_ms, handle=0):

@@ -115,7 +115,7 @@ class Profile:
         stretches = list(self.of(TimeSamples))
         for loop, overlap in self.overlaps.items():
             own = [x for x in self.host_time.stretches if x.loop == loop]
-            if own and overlap.busy_s:
+            if own:
                 stretches = [*(x for x in stretches if x not in own), by_cost(own, overlap)]
         return TimeView(stretches, self.timeline, self.last(Contention))
 

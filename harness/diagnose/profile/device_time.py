@@ -11,6 +11,8 @@ from pitfalls.store.records.operators import Operation
 from pitfalls.store.records.time import WAITS, DeviceTime, Phase, StackTime, TimeSamples
 
 _Source = tuple[tuple[Location, ...], Phase]
+_WAITS_IN_A_ROW = 32
+"""Only the first of so many meets a queue, and the rest are the line's own cost."""
 
 
 def _source_of(spent: StackTime) -> _Source:
@@ -96,6 +98,25 @@ def _scaled(spent: StackTime, time_s: float) -> StackTime:
     return replace(spent, time_s=time_s, idle_s=spent.idle_s * time_s / (spent.time_s or 1))
 
 
+def _with_waits_apart(stretch: TimeSamples, overlap: Overlap) -> TimeSamples:
+    """A wait is for the work of other lines. Where that was not timed, it goes to none."""
+    lines_s: defaultdict[Location, float] = defaultdict(float)
+    for one in (x for x in stretch.spent if x.stack):
+        lines_s[one.stack[0]] += one.time_s / max(1, stretch.steps)
+    shares = {
+        line: min(1.0, time_s / lines_s[line])
+        for line, time_s in overlap.waiting_s.items()
+        if lines_s[line] and all(x.calls < _WAITS_IN_A_ROW for x in overlap.waits.get(line, ()))
+    }
+    spent = []
+    for one in stretch.spent:
+        waited_s = one.time_s * (shares.get(one.stack[0], 0.0) if one.stack else 0.0)
+        spent.append(_scaled(one, one.time_s - waited_s))
+        if waited_s:
+            spent.append(StackTime([], one.phase, "device_wait", waited_s, 0))
+    return replace(stretch, spent=spent)
+
+
 def by_cost(stretches: list[TimeSamples], overlap: Overlap) -> TimeSamples:
     """One loop's samples, with each stack's time as what it adds to a step.
 
@@ -104,7 +125,10 @@ def by_cost(stretches: list[TimeSamples], overlap: Overlap) -> TimeSamples:
     """
     steps = max(1, sum(x.steps for x in stretches))
     spent, all_s = scripts_time(stretches), overlap.step_s * steps
-    busy_s = {source: time_s * steps for source, time_s in (overlap.busy_s or {}).items()}
+    whole = replace(stretches[0], steps=steps, spent=[*spent])
+    if not overlap.busy_s:
+        return _with_waits_apart(whole, overlap)
+    busy_s = {source: time_s * steps for source, time_s in overlap.busy_s.items()}
     lines_s: defaultdict[Location | None, float] = defaultdict(float)
     sources_s: defaultdict[_Source, float] = defaultdict(float)
     for one in spent:
@@ -128,4 +152,4 @@ def by_cost(stretches: list[TimeSamples], overlap: Overlap) -> TimeSamples:
         if not sources_s.get((stack, phase))
     ]
     costs = [_scaled(x, cost_s(x)) for x in spent]
-    return replace(stretches[0], steps=steps, spent=[*costs, *unsampled])
+    return replace(whole, spent=[*costs, *unsampled])
