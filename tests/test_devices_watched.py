@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,7 +23,9 @@ from pitfalls.capture.tracing.device_timeline import device_timeline
 from pitfalls.diagnose.engine.diagnosis import diagnosis_of
 from pitfalls.diagnose.profile import Run
 from pitfalls.diagnose.render.page import as_html
+from pitfalls.diagnose.render.text import as_text
 from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch
+from pitfalls.store.records.memory import Peak
 from pitfalls.store.records.operators import Operation, Sample
 from pitfalls.store.records.time import DeviceTime, StackTime, TimeSamples
 
@@ -292,3 +295,12 @@ def test_a_stored_recording_of_an_emulated_device_opens_whole():
     ]
     assert [x.peak.device for x in said.memories] == ["cuda:0", "cpu"] and said.times.device_s
     assert all(x in as_html(said, launch) for x in ("on the host", "on cuda:0", "not a GPU"))
+
+
+def test_a_memory_that_never_rose_is_listed_too():
+    launch, (recording,) = DiagnosisFolder(ROOT / "tests/data/recording_3/cuda").load()
+    peak = next(x for x in recording.of(Peak) if x.device == "cpu")
+    flat = replace(peak, size_bytes=0, by_kind=dict.fromkeys(peak.by_kind, 0), by_line=[])
+    said = diagnosis_of(launch, [replace(recording, records=(*recording.records, flat))])
+    assert [(x.peak.device, x.peak.size_bytes) for x in said.memories[1:]] == [("cpu", 0)]
+    assert "0 B on the host" in as_text(said) and "0 B on the host" in as_html(said, launch)

@@ -135,7 +135,7 @@ def memories_of(run: Run) -> list[Memory]:
     for profile in every:
         memory = profile.failure or (profile.peak and Memory(profile.peak))
         known = found.get(profile.memory)
-        if not memory or (found and not memory.peak.size_bytes):
+        if not memory:
             continue
         if not known or (not known.has_run_out and memory.peak.size_bytes > known.peak.size_bytes):
             found[profile.memory] = memory
