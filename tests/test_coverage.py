@@ -1,6 +1,7 @@
 """What was not checked is said, and never reads as passed."""
 
 import json
+import sys
 
 import pytest
 from helpers import diagnose, script
@@ -93,7 +94,8 @@ OBSTACLES = {
     "a_python_profiler": (
         "",
         "import cProfile; cProfile.runctx('train()', globals(), {}, 'out.prof')",
-        {"operators", "joins"},
+        # From 3.12 on it uses sys.monitoring, and leaves the profile function to us.
+        {"operators", "joins"} if sys.version_info < (3, 12) else set(),
     ),
     "a_debugger": ("", "import sys; sys.settrace(lambda *_: None); train()", {"operators"}),
     "a_thread": (

@@ -187,7 +187,8 @@ for step in range(4):
 open({str(log)!r}, "w").write(str(highest_kib() - first_kib))
 """
     said = watch(tmp_path / script(tmp_path, text))
-    assert "dense_gradient" in [x.kind.name for x in (*said.findings, *said.notes)]
+    every = (y for x in (*said.findings, *said.notes) for y in (x, *x.also))
+    assert "dense_gradient" in [x.kind.name for x in every]
     assert int(log.read_text()) * 1024 < 100 * MIB
 
 
