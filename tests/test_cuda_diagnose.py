@@ -55,7 +55,9 @@ def test_a_fault_is_named_with_its_line_and_its_memory(name, watch):
     said = watch(SCRIPTS / f"cuda/{name}_bad.py", before_watch=SLOWED, ending=ending)
     first = said.findings[0]
     assert (first.kind.name, first.location.line, first.memory) == FAULTS[name]
-    assert {x.kind.name for x in said.findings[1:]} <= {"out_of_memory"}
+    # The host leaks through .cpu(), which is a wait too.
+    also = "host_sync" if name == "host_leak" else "out_of_memory"
+    assert {x.kind.name for x in said.findings[1:]} <= {also}
     assert said.not_checked == []
     assert not any("scaler.step" in x.location.code for x in said.notes)
 
@@ -179,3 +181,7 @@ def test_a_steady_step_gains_no_wait_and_a_sparse_gradient_is_not_dead(watch, tm
     waiting = [int(x) for x in (tmp_path / "steps").read_text().split()]
     assert 0 < len([x for x in waiting if x >= 30]) <= 12, waiting
     assert "dead_gradients" not in {x.kind.name for x in said.findings}
+    # The step after a wait of ours finds the queue empty, and would look quick.
+    (curve,) = said.curves
+    timed = {n - 1 for n, x in zip(curve.steps, curve.times_s, strict=True) if x}
+    assert len(timed) > 10 and timed.isdisjoint(n + 1 for n in waiting)

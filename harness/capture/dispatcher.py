@@ -94,6 +94,8 @@ class Dispatcher:
         self._input_shapes: set[int] = set()
         self._live_source: str | None = None
         self._step_started_s = 0.0
+        self._has_emptied_queue = False
+        """A look has waited for the device, so the next step waits less than it would."""
         self._looks = self._passed_steps = self._known_shapes = 0
         self._fast_path = FastPath(self._count_passed_step, self._on_wake)
 
@@ -130,6 +132,7 @@ class Dispatcher:
             loop.steps += 1
             self._finder.steps += 1
             self._passed_steps += 1
+            self._has_emptied_queue = False
             self._step_started_s = perf_counter()
 
     def _on_wake(self) -> None:
@@ -233,7 +236,8 @@ class Dispatcher:
     def _on_step(self, loop: Loop, frame: FrameType) -> None:
         context = self.context
         is_undisturbed = self._finder.loop is loop and self._looks == self._looks_so_far()
-        time_s = perf_counter() - self._step_started_s if is_undisturbed else None
+        is_typical = is_undisturbed and not self._has_emptied_queue
+        time_s = perf_counter() - self._step_started_s if is_typical else None
         context.tracker.end_step(loop.steps)
         self._finder.steps += 1
         if self._is_watched_closely:
@@ -241,6 +245,7 @@ class Dispatcher:
         elif self._is_recorded(loop):
             self._record_step(loop, frame, time_s)
         self._fast_path.end_step(self._steps_to_pass(loop) if self._finder.loop is loop else 0)
+        self._has_emptied_queue = context.device.can_wait and self._looks != self._looks_so_far()
         self._finder.loop, self._looks = loop, self._looks_so_far()
         self._step_started_s = perf_counter()
 
