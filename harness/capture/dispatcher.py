@@ -95,7 +95,7 @@ class Dispatcher:
         self._live_source: str | None = None
         self._step_started_s = 0.0
         self._has_emptied_queue = False
-        """A look has waited for the device, so the next step waits less than it would."""
+        """A look has let the device catch up, so the next step waits less than it would."""
         self._looks = self._passed_steps = self._known_shapes = 0
         self._fast_path = FastPath(self._count_passed_step, self._on_wake)
 
@@ -245,8 +245,9 @@ class Dispatcher:
         elif self._is_recorded(loop):
             self._record_step(loop, frame, time_s)
         self._fast_path.end_step(self._steps_to_pass(loop) if self._finder.loop is loop else 0)
-        self._has_emptied_queue = context.device.can_wait and self._looks != self._looks_so_far()
-        self._finder.loop, self._looks = loop, self._looks_so_far()
+        looks = self._looks_so_far()
+        self._has_emptied_queue = context.device.can_wait and looks != self._looks
+        self._finder.loop, self._looks = loop, looks
         self._step_started_s = perf_counter()
 
     def _looks_so_far(self) -> int:

@@ -98,19 +98,27 @@ def _scaled(spent: StackTime, time_s: float) -> StackTime:
     return replace(spent, time_s=time_s, idle_s=spent.idle_s * time_s / (spent.time_s or 1))
 
 
+def _line_of(spent: StackTime) -> Location | None:
+    return spent.stack[0] if spent.stack else None
+
+
+def _waiting_shares(stretch: TimeSamples, overlap: Overlap) -> dict[Location | None, float]:
+    """Of each line's time."""
+    lines_s: defaultdict[Location | None, float] = defaultdict(float)
+    for one in stretch.spent:
+        lines_s[_line_of(one)] += one.time_s / stretch.steps
+    return {x: min(1.0, y / lines_s[x]) for x, y in overlap.waiting_s.items() if lines_s[x]}
+
+
 def _with_waits_apart(stretch: TimeSamples, overlap: Overlap) -> TimeSamples:
     """A wait is for the work of other lines. Where that was not timed, it goes to none."""
-    lines_s: defaultdict[Location, float] = defaultdict(float)
-    for one in (x for x in stretch.spent if x.stack):
-        lines_s[one.stack[0]] += one.time_s / max(1, stretch.steps)
-    shares = {
-        line: min(1.0, time_s / lines_s[line])
-        for line, time_s in overlap.waiting_s.items()
-        if lines_s[line] and all(x.calls < _WAITS_IN_A_ROW for x in overlap.waits.get(line, ()))
-    }
+    shares = _waiting_shares(stretch, overlap)
+    for line, waits in overlap.waits.items():
+        if any(x.calls >= _WAITS_IN_A_ROW for x in waits):
+            shares.pop(line, None)
     spent = []
     for one in stretch.spent:
-        waited_s = one.time_s * (shares.get(one.stack[0], 0.0) if one.stack else 0.0)
+        waited_s = one.time_s * shares.get(_line_of(one), 0.0)
         spent.append(_scaled(one, one.time_s - waited_s))
         if waited_s:
             spent.append(StackTime([], one.phase, "device_wait", waited_s, 0))
@@ -129,20 +137,18 @@ def by_cost(stretches: list[TimeSamples], overlap: Overlap) -> TimeSamples:
     if not overlap.busy_s:
         return _with_waits_apart(whole, overlap)
     busy_s = {source: time_s * steps for source, time_s in overlap.busy_s.items()}
-    lines_s: defaultdict[Location | None, float] = defaultdict(float)
     sources_s: defaultdict[_Source, float] = defaultdict(float)
     for one in spent:
-        lines_s[one.stack[0] if one.stack else None] += one.time_s
         sources_s[_source_of(one)] += one.time_s
-    waits_s: dict[Location | None, float] = {x: y * steps for x, y in overlap.waiting_s.items()}
+    shares, waits_s = _waiting_shares(whole, overlap), sum(overlap.waiting_s.values()) * steps
     # A read takes the host some time even of an idle device.
-    waited_share = min(1.0, sum(busy_s.values()) / (sum(waits_s.values()) or 1))
-    working_s = seconds(spent) - waited_share * sum(waits_s.values())
+    waited_share = min(1.0, sum(busy_s.values()) / (waits_s or 1))
+    working_s = seconds(spent) - waited_share * waits_s
     exposed_share = max(0.0, all_s - sum(busy_s.values())) / max(working_s, 1e-9)
 
     def cost_s(one: StackTime) -> float:
-        line, source = one.stack[0] if one.stack else None, _source_of(one)
-        working_share = 1 - waited_share * waits_s.get(line, 0.0) / (lines_s[line] or 1)
+        source = _source_of(one)
+        working_share = 1 - waited_share * shares.get(_line_of(one), 0.0)
         device_share = busy_s.get(source, 0.0) / (sources_s[source] or 1)
         return one.time_s * (working_share * exposed_share + device_share)
 
