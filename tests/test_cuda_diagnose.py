@@ -58,6 +58,7 @@ def test_a_fault_is_named_with_its_line_and_its_memory(name, watch):
     # The host leaks through .cpu(), which is a wait too.
     also = "host_sync" if name == "host_leak" else "out_of_memory"
     assert {x.kind.name for x in said.findings[1:]} <= {also}
+    assert all(x.location == first.location for x in said.findings if x.kind.name == "host_sync")
     assert said.not_checked == []
     assert not any("scaler.step" in x.location.code for x in said.notes)
 
@@ -71,27 +72,42 @@ def test_a_wait_is_billed_to_its_line(name, watch):
     assert max(said.times.by_line, key=lambda x: x.waiting_s or 0).location.line == line
 
 
-# The line that the work follows in the script and in its twin, and a size for a third of a step.
-HOST_WORK = {
-    "empty_cache": ({"bad": 22, "ok": 21}, 120_000),
-    "host_constant": ({"bad": 17, "ok": 17}, 24_000),
-    "item_each_step": ({"bad": 22, "ok": 22}, 80_000),
-    "unpinned_copy": ({"bad": 15, "ok": 15}, 80_000),
+# The line that the host's work follows, in the script and in its twin.
+WORK_AFTER = {
+    "empty_cache": {"bad": 22, "ok": 21},
+    "host_constant": {"bad": 17, "ok": 17},
+    "item_each_step": {"bad": 22, "ok": 22},
+    "unpinned_copy": {"bad": 15, "ok": 15},
 }
+ONE_CALL, LOOP = "sorted(map(str, range({})))", "[str(n) for n in range({})]"
+# The script, the work, and whether `diagnose` is known to miss the wait beside it.
+HOST_WORK = [
+    ("empty_cache", ONE_CALL.format(60_000), False),
+    ("host_constant", ONE_CALL.format(6_000), True),
+    ("item_each_step", ONE_CALL.format(20_000), True),
+    ("unpinned_copy", ONE_CALL.format(20_000), True),
+    ("empty_cache", LOOP.format(120_000), False),
+    ("host_constant", LOOP.format(24_000), False),
+    ("item_each_step", LOOP.format(80_000), False),
+    ("unpinned_copy", LOOP.format(80_000), False),
+]
 
 
 @pytest.mark.slow
 @pytest.mark.emulator
 @pytest.mark.parametrize("twin", ["bad", "ok"])
-@pytest.mark.parametrize("name", WAITS)
-def test_a_wait_that_holds_up_the_hosts_work_is_a_finding(name, twin, watch, tmp_path):
-    (after, words), (line, case) = HOST_WORK[name], WAITS[name]
+@pytest.mark.parametrize(("name", "work", "is_missed"), HOST_WORK)
+def test_a_wait_that_holds_up_the_hosts_work_is_a_finding(
+    name, work, is_missed, twin, watch, tmp_path
+):
     lines = (SCRIPTS / f"cuda/{name}_{twin}.py").read_text().splitlines()
     indent = " " * (8 if name == "host_constant" else 4)
-    lines.insert(after[twin], f"{indent}words = [str(n) for n in range({words})]")
+    lines.insert(WORK_AFTER[name][twin], f"{indent}words = {work}")
     said = watch(tmp_path / script(tmp_path, "\n".join(lines)), before_watch=SLOWED)
     waits = [(x.location.line, x.message.case) for x in said.findings if x.kind.name == "host_sync"]
-    assert waits == [(line, case)] * (twin == "bad")
+    if is_missed and twin == "bad" and not waits:
+        pytest.xfail("beside one short call on the host, the wait is underpriced, and only a note")
+    assert waits == [WAITS[name]] * (twin == "bad")
 
 
 @pytest.mark.slow

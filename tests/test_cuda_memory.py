@@ -230,3 +230,11 @@ def test_a_gpus_case_is_named_and_its_fix_is_not(case, tmp_path):
         _, report = diagnose(tmp_path, name, variant)
         said = [*report["findings"], *(x for x in report["notes"] if x["kind"] == "host_sync")]
         assert (_SEEN_AS.get(case, case) in {x["case"] for x in said}) is (variant == "buggy")
+
+
+@pytest.mark.slow
+def test_stranded_blocks_under_the_bound_are_only_a_note(tmp_path):
+    sizes = "scale=smoke", "case.params.longest=1024"
+    text = pitfalls("export", "allocator_fragmentation", "steps=14", *sizes).stdout
+    _, report = diagnose(tmp_path, script(tmp_path, text), "buggy")
+    assert "allocator_fragmentation" in {x["case"] for x in report["notes"]}
