@@ -19,8 +19,8 @@ def test_the_lines_hold_all_that_rose_and_did_not_fall(changes):
         else:
             blocks.fall(-change_bytes)
         level_bytes = max(0, level_bytes + change_bytes)
-        assert blocks.by_line.total() == level_bytes
-        assert min(blocks.by_line.values(), default=0) >= 0
+        assert blocks.by_origin.total() == level_bytes
+        assert min(blocks.by_origin.values(), default=0) >= 0
 
 
 def test_a_fall_undoes_the_rise_of_its_own_size():
@@ -28,7 +28,7 @@ def test_a_fall_undoes_the_rise_of_its_own_size():
     blocks.rise("freed", 100)
     blocks.rise("kept", 300)
     blocks.fall(100)
-    assert +blocks.by_line == {"kept": 300}
+    assert +blocks.by_origin == {"kept": 300}
 
 
 def play(steps):

@@ -47,11 +47,11 @@ def test_a_script_does_the_same_when_it_is_watched(name, tmp_path):
 @pytest.mark.parametrize(
     "action", ["profiles", "sets_a_profile_function", "threads", "forks", "interrupts"]
 )
-@pytest.mark.parametrize("first_step", [5, 9, 11])
+@pytest.mark.parametrize("first_step", [6, 10, 12])
 def test_a_script_does_the_same_while_its_allocations_are_logged(
     action, first_step, watch, tmp_path, monkeypatch
 ):
-    """The log begins near the seventh step, and lasts for five."""
+    """The log begins near the eighth step, and lasts for five."""
     monkeypatch.syspath_prepend(HARM)
     path, arguments = (
         Path(shutil.copy(HARM / "unheld_leak.py", tmp_path)),
@@ -60,12 +60,12 @@ def test_a_script_does_the_same_while_its_allocations_are_logged(
     into_file = f"import sys; sys.stdout = open({str(tmp_path / 'watched')!r}, 'w')"
     (finding,) = watch(path, *arguments, before_watch=into_file).findings
     assert (tmp_path / "watched").read_text() == output_of(path, *arguments) != ""
-    assert finding.location is None or "logging.kept" in finding.location.code
+    assert finding.location is None or "Py_IncRef" in finding.location.code
     assert finding.location or action not in ("threads", "interrupts")
 
 
 def test_a_log_that_cannot_end_beside_the_scripts_profiler_leaves_nothing(tmp_path):
-    arguments = [HARM / "unheld_leak.py", "profiles_to_the_end", "9"]
+    arguments = [HARM / "unheld_leak.py", "profiles_to_the_end", "10"]
     plain = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     (scratch := tmp_path / "scratch").mkdir()
     done, report = diagnose(tmp_path, *arguments, env={**os.environ, "TMPDIR": str(scratch)})

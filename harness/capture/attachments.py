@@ -88,7 +88,8 @@ class Listener(Protocol):
 
 
 def attach(listener: Listener, attachments: ExitStack) -> None:
-    nesting = listener.nesting
+    nesting, names = listener.nesting, Nesting.names
+    attachments.callback(names.clear)
 
     def attach_to(owner: Any, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:
         def hidden(original: Any) -> Callable[..., Any]:
@@ -112,12 +113,12 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
         def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling():
                 return original(self, *args, **kwargs)
-            depth = nesting.depth
+            depth, outer = nesting.depth, nesting.module
             begun = None
             if not depth:
                 begun = listener.before_forward(sys._getframe(1), self, args, kwargs)
             try:
-                nesting.depth = depth + 1
+                nesting.depth, nesting.module = depth + 1, names.get(id(self), outer)
                 if not picks:
                     output = original(self, *args, **kwargs)
                 elif getattr(self, COMPILED_CALL) is None:
@@ -130,7 +131,7 @@ def attach(listener: Listener, attachments: ExitStack) -> None:
                     listener.announce(lambda to: to.on_error, sys._getframe(1), error)
                 raise
             finally:
-                nesting.depth = depth
+                nesting.depth, nesting.module = depth, outer
             if begun is not None:
                 listener.after_forward(sys._getframe(1), begun, self, output)
             return output

@@ -8,7 +8,7 @@ import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from pitfalls.capture import gc_hook
 from pitfalls.capture.errors import tolerating
@@ -53,6 +53,8 @@ class Block:
             raise RuntimeError("pitfalls.watch() is already open in another thread")
         self.step_limit = outer.settings.step_limit if outer else 0
         settings = Settings(folder, start_folder, self.step_limit, is_for_block=True)
+        if outer:
+            settings = replace(settings, stops_at_s=outer.settings.stops_at_s)
         with ExitStack() as undo:
             Block._threads.append(thread)
             undo.callback(Block._threads.remove, thread)

@@ -6,6 +6,7 @@ from pitfalls.capture.collectors.backwards import BackwardPasses
 from pitfalls.capture.collectors.compiler import Compiler
 from pitfalls.capture.collectors.cycles import Cycles
 from pitfalls.capture.collectors.figures import Figures
+from pitfalls.capture.collectors.frameworks import FrameworkSettings
 from pitfalls.capture.collectors.gc_calls import GcCalls
 from pitfalls.capture.collectors.gradient_uses import GradientUses
 from pitfalls.capture.collectors.gradient_values import GradientValues
@@ -26,6 +27,7 @@ from pitfalls.capture.collectors.weights import Weights
 from pitfalls.capture.compat.device import Device
 from pitfalls.capture.errors import describe, tolerating
 from pitfalls.capture.events import Collector
+from pitfalls.capture.heap.far_scopes import FarScopes
 from pitfalls.capture.heap.graphs import GraphWalker
 from pitfalls.capture.heap.models import Models
 from pitfalls.capture.recorder import Recorder
@@ -46,11 +48,11 @@ class CaptureContext:
     ) -> None:
         self.recorder, self.tracer = recorder, tracer
         self.budgets, self.walker = Budgets(), GraphWalker()
-        self.device, self.models = Device(), Models()
+        self.device, self.models, self.far_scopes = Device(), Models(), FarScopes()
         self.finder = StepFinder(self.walker.reaches, mark_frame, recorder.drop_loop)
         self.metrics = StepMetrics(memory, self.device)
         self.tracker = MemoryTracker(memory, self.device, joins_late)
-        self.sampler = Sampler(self.tracker, self._position, self._record_fault)
+        self.sampler = Sampler(self.tracker, self._position, self._record_fault, tracer.nesting)
         self.scheduler = Scheduler(self.budgets, self.sampler, self.models, self.device)
         self.snapshots = SnapshotSchedule(self.finder, self.budgets, self.metrics)
 
@@ -67,7 +69,7 @@ class CaptureContext:
         scheduler, models, tracker, device = self.scheduler, self.models, self.tracker, self.device
         return [
             TimeProfile(recorder, finder, self.sampler, scheduler),
-            PeakMemory(recorder, finder, self.sampler, scheduler, models, metrics),
+            PeakMemory(recorder, finder, self.sampler, scheduler, models, metrics, tracer.guard),
             Weights(recorder, models, device),
             BackwardPasses(recorder, tracer, scheduler),
             GradientValues(recorder, finder, tracer, scheduler, device),
@@ -75,9 +77,10 @@ class CaptureContext:
             Figures(recorder),
             Holders(recorder, finder, tracer, self.snapshots, self.walker, metrics),
             IdleMemory(recorder, tracker, models),
+            FrameworkSettings(recorder),
             HookTables(recorder, finder),
             Cycles(recorder, tracer, metrics),
-            Loaders(recorder, metrics, device),
+            Loaders(recorder, finder, metrics, device),
             Replicas(recorder, scheduler),
             Compiler(recorder),
             ModelInputs(recorder, finder, scheduler),
@@ -86,6 +89,6 @@ class CaptureContext:
             GradientUses(recorder, scheduler, models, tracker.joins_late),
             RepeatedBackwards(recorder),
             LineResults(recorder, tracer, scheduler),
-            Allocations(recorder, scheduler, metrics),
+            Allocations(recorder, scheduler, metrics, self.far_scopes),
             Operations(recorder, finder, tracer, scheduler, tracker, metrics, models, device),
         ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
+from itertools import chain
 from time import perf_counter
 from types import FrameType
 from typing import Any
@@ -17,7 +18,8 @@ from pitfalls.capture.context import CaptureContext
 from pitfalls.capture.events import Backward, Collector, ModuleCall, broadcast
 from pitfalls.capture.heap.graphs import nodes_of
 from pitfalls.capture.heap.models import tensors_of
-from pitfalls.capture.heap.snapshot import all_scopes, take_snapshot
+from pitfalls.capture.heap.scopes import all_scopes
+from pitfalls.capture.heap.snapshot import take_snapshot
 from pitfalls.capture.steps.call_sites import CallSite, site_of
 from pitfalls.capture.steps.fast_path import FastPath
 from pitfalls.capture.steps.finder import Loop
@@ -82,8 +84,8 @@ class Dispatcher:
         self, context: CaptureContext, collectors: list[Collector], limit: StepLimit
     ) -> None:
         self.context, self._finder, self._recorder = context, context.finder, context.recorder
-        registry = _Registry(context, limit, self.follow_this_thread)
-        self.collectors = broadcast([registry, *collectors])
+        self._registry = _Registry(context, limit, self.follow_this_thread)
+        self.collectors = broadcast([self._registry, *collectors])
         self.is_at_limit = self._is_watched_closely = self._has_risen = False
         self._each_collector, self._limit = collectors, limit
         self._exits = ExitStack()
@@ -104,6 +106,7 @@ class Dispatcher:
         self.record_step_counts()
 
     def record_step_counts(self) -> None:
+        self._finder.count_calls_elsewhere()
         for loop in self._finder.loops.values():
             if self._recorded.get(loop, loop.steps) != loop.steps:
                 self._recorder.add(Step(loop.number, loop.steps))
@@ -126,6 +129,11 @@ class Dispatcher:
 
     def is_inner_call(self, frame: FrameType) -> bool:
         return self._finder.is_inner_call(frame)
+
+    def count_call_elsewhere(self, frame: FrameType, module: torch.nn.Module) -> None:
+        """In a thread that is not watched, and so outside the guard."""
+        if site := site_of_model_call(frame, module):
+            self._finder.calls_elsewhere.append((site.key, id(module)))
 
     def _count_passed_step(self) -> None:
         if loop := self._finder.loop:
@@ -151,7 +159,7 @@ class Dispatcher:
         if not (loop.has_optimizer and self._is_settled(loop)) or is_busy or has_new_shape:
             return 0
         steps = self._recorded.get(loop, 0) + int(_SETTLED_GAP_SHARE * loop.steps) - loop.steps - 1
-        steps = min(steps, self._limit.steps_left - 1)
+        steps = min(steps, self._limit.steps_left - 1) * self._limit.has_time_to_spare
         return 0 if torch.is_anomaly_enabled() else min(steps, _MOST_PASSED_STEPS)
 
     def _is_settled(self, loop: Loop) -> bool:
@@ -214,7 +222,7 @@ class Dispatcher:
         if not (site := _site_of_step(frame)):
             return
         if self.context.tracker.joins_late:
-            self.collectors.new_optimizer(frame, (optimizer,))
+            self._registry.new_optimizer(frame, (optimizer,))
         self.collectors.after_optimizer(optimizer)
         loop = self._finder.after_optimizer(site, optimizer, self.context.tracer.nesting.depth > 0)
         self._end_step(loop, frame)
@@ -299,5 +307,7 @@ class Dispatcher:
         if budget := schedule.budget_if_due(loop):
             with schedule.looking(loop, budget):
                 scopes = all_scopes(frame, self.context.models.fetchers, loop.kind == "fetch")
-                inventory = take_snapshot(scopes, schedule.most_objects)
+                inventory = take_snapshot(
+                    chain(scopes, self.context.far_scopes), schedule.most_objects
+                )
                 self.collectors.on_snapshot(loop, frame, inventory)

@@ -1,10 +1,11 @@
 """What a collector writes to: records, the locations in them, and gaps in the evidence."""
 
+import ast
 from collections.abc import Callable
 from types import FrameType
 from typing import Literal, overload
 
-from pitfalls.capture.source_files import lines_of, shown_name
+from pitfalls.capture.source_files import lines_of, shown_name, syntax_of
 from pitfalls.capture.user_code import Line, user_lines
 from pitfalls.store.records.coverage import Coverage, Source
 from pitfalls.store.records.location import Location
@@ -33,11 +34,17 @@ class Recorder:
         """With its text, so that the recording outlives an edit of the script."""
         if line is not None and line not in self._locations:
             file, number = line
-            if file not in self._sources:
-                self._sources[file] = lines_of(file)
-            code = "".join(self._sources[file][number - 1 : number]).strip()
+            code = "".join(self.source_of(file)[number - 1 : number]).strip()
             self._locations[line] = Location(shown_name(file, self._start_folder), number, code)
         return self._locations[line] if line else None
+
+    def source_of(self, file: str) -> list[str]:
+        if file not in self._sources:
+            self._sources[file] = lines_of(file)
+        return self._sources[file]
+
+    def syntax_of(self, file: str) -> ast.Module | None:
+        return syntax_of(self.source_of(file))
 
     def stack(self, frame: FrameType) -> list[Location]:
         return [self.locate(line) for line in user_lines(frame)]

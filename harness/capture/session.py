@@ -1,6 +1,7 @@
 """Owns every attachment to a process, keeps the probes out of the script's view, and undoes all."""
 
 import gc
+import math
 import multiprocessing
 import os
 import sys
@@ -10,12 +11,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.util import Finalize
+from time import monotonic
 from types import FrameType
 from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 from pitfalls.capture.attachments import attach
 from pitfalls.capture.compat.dynamo import hide_from_compiler
 from pitfalls.capture.compat.gaps import known_gaps
+from pitfalls.capture.compat.stacks import instructions_by_thread
 from pitfalls.capture.compat.type_info import forget_types
 from pitfalls.capture.context import CaptureContext
 from pitfalls.capture.dispatcher import Dispatcher
@@ -45,6 +48,9 @@ class Settings:
     folder: str
     start_folder: str
     step_limit: int = 0
+    watches_from_s: float = 0
+    stops_at_s: float = math.inf
+    """Both on the monotonic clock, which all processes share."""
     grace_s: float = EVALUATION_GRACE_S
     only_times: bool = False
     """For a comparison: no collectors, and no samples."""
@@ -112,9 +118,13 @@ class Session:
         settings, tracer = self.settings, Tracer(self.guard, self.nesting)
         recorder = Recorder(writer, settings.start_folder, settings.is_kept)
         self._note_known_gaps(recorder)
-        context = CaptureContext(recorder, tracer, self._memory, settings.is_for_block)
+        self._is_waiting = monotonic() < settings.watches_from_s
+        joins_late = settings.is_for_block or self._is_waiting
+        context = CaptureContext(recorder, tracer, self._memory, joins_late)
+        context.sampler.earliest_s = settings.watches_from_s
         limit = StepLimit(
             settings.step_limit,
+            settings.stops_at_s,
             settings.grace_s,
             settings.folder,
             context.finder,
@@ -249,6 +259,9 @@ class Session:
             or to.is_inner_call(frame)
         ):
             return None
+        if self._is_beside_watched_thread():
+            to.count_call_elsewhere(frame, module)
+            return None
         return self._in_step(to, partial(to.before_forward, frame, module, args, kwargs), frame)
 
     @_event
@@ -283,6 +296,14 @@ class Session:
     def after_fetch(self, to: Dispatcher, frame: FrameType, batch: Any) -> None:
         self._in_step(to, partial(to.after_fetch, frame, batch), frame)
 
+    def _is_beside_watched_thread(self) -> bool:
+        """As in a server's pool, where each thread makes the same calls."""
+        if self._thread in (None, threading.get_ident()) or self._thread_trains:
+            return False
+        self._missed_events += 1
+        is_alive = self._is_busy or self._thread in instructions_by_thread()
+        return is_alive and self._missed_events < _MOST_MISSED_EVENTS
+
     def _in_step(
         self,
         dispatcher: Dispatcher,
@@ -291,6 +312,10 @@ class Session:
         trains: bool = False,
         ends_call: bool = False,
     ) -> ModuleCall | None:
+        if self._is_waiting:
+            if monotonic() < self.settings.watches_from_s:
+                return None
+            self._is_waiting = False
         call = self.guard(self._handle, dispatcher, handle, frame, trains, ends_call)
         if dispatcher.is_at_limit and threading.get_ident() == self._thread:
             was_told = self._has_stopped

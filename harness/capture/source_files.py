@@ -1,7 +1,9 @@
 """The text and the name of the user's source: a file, or a cell that only `linecache` has."""
 
+import ast
 import linecache
 import os
+import re
 import sys
 from importlib.util import decode_source
 from typing import Any
@@ -16,6 +18,19 @@ def lines_of(file: str) -> list[str]:
         return decode_source(source.read()).split("\n")
     entry: Any = linecache.cache.get(file, ())
     return [line.rstrip("\n") for line in entry[2]] if len(entry) > 2 else []
+
+
+def syntax_of(lines: list[str]) -> ast.Module | None:
+    """Escapes are blanked, since Python would warn of a bad one a second time."""
+    text = re.sub(r"\\(.)", lambda x: x[0] if x[1] in "\\'\"" else "__", "\n".join(lines))
+    with tolerating(SyntaxError, ValueError):
+        return ast.parse(text)
+    return None
+
+
+def name_of(node: ast.AST) -> str:
+    """A variable's, or the last of some attributes. Empty for anything else."""
+    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
 
 
 def _cell_label(file: str) -> str | None:

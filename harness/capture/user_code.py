@@ -16,6 +16,8 @@ WRAPPER_FILES: set[str] = set()
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = frozenset({"site-packages", "dist-packages"})
 _PROGRAMS_FOLDER = os.path.dirname(sys.executable or "")
+# Modules that a library has written or downloaded.
+_FETCHED = ("torchinductor_", "/transformers_modules/", "/diffusers_modules/", "/torch/hub/")
 _TYPED_IN = ("<ipython-input-", "<python-input-", "<stdin", "<timed exec>")
 
 Main = tuple[str, str]
@@ -81,16 +83,51 @@ def is_standard_file(file: str) -> bool:
 
 
 @cache
+def _installed_in(folder: str) -> frozenset[str]:
+    """The files and folders there that a distribution lists, as after `pip install --target`."""
+    names: set[str] = set()
+    try:
+        for info in (x for x in os.listdir(folder) if x.endswith(".dist-info")):
+            with open(os.path.join(folder, info, "RECORD"), encoding="utf-8") as record:
+                names.update(row.partition(",")[0].partition("/")[0] for row in record)
+    except OSError as error:
+        if error.errno is None:  # a signal handler's own, such as a TimeoutError
+            raise
+    return frozenset(names)
+
+
+@cache
+def library_of(file: str) -> str | None:
+    """The top package of an installed file."""
+    if "torch" in sys.modules and is_torch_file(file):  # which may be a checkout
+        return "torch"
+    parts = os.path.normpath(file).split(os.sep)
+    searched = {os.path.abspath(x) for x in sys.path if type(x) is str and x}
+    for depth in reversed(range(1, len(parts))):
+        folder = os.sep.join(parts[:depth])
+        is_searched = folder in searched
+        if parts[depth - 1] in _INSTALLED or (
+            is_searched and parts[depth] in _installed_in(folder)
+        ):
+            return None if file.startswith(HARNESS_FOLDER) else parts[depth].removesuffix(".py")
+    return None
+
+
+def _is_generated(file: str) -> bool:
+    """`tempfile` makes its files private, and sets `tempdir` as it makes the first."""
+    if os.path.dirname(file) == getattr(sys.modules.get("tempfile"), "tempdir", None):
+        return not (os.path.isfile(file) and os.stat(file).st_mode & 0o077)
+    return any(part in file for part in _FETCHED)
+
+
+@cache
 def is_user_file(file: str) -> bool:
     if is_standard_file(file):
         return False
     if (file + os.sep).startswith(_main_places()):
         return True
-    # torch.compile's generated modules lie in a temporary folder, and torch may be a checkout.
-    if "torchinductor_" in file or ("torch" in sys.modules and is_torch_file(file)):
-        return False
     is_program = os.path.dirname(file) == _PROGRAMS_FOLDER
-    return _INSTALLED.isdisjoint(file.split(os.sep)) and not is_program
+    return not (is_program or library_of(file) or _is_generated(file))
 
 
 def stack(frame: FrameType | None) -> Iterator[FrameType]:

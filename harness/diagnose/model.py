@@ -13,7 +13,7 @@ from pitfalls.store.records.time import Phase
 from pitfalls.units import Unit, format_quantity
 
 Verdict = Literal["findings", "no_findings", "could_not_tell"]
-Ending = Literal["finished", "stopped", "failed", "interrupted", "killed"]
+Ending = Literal["finished", "stopped", "failed", "interrupted", "killed", "running"]
 Group = Literal["growth", "slow_steps", "high_peaks", "any_cost"]
 Basis = Literal["measured", "assumed"]
 """`measured` if the fix removes the whole of a measured cost, and no factor was guessed."""
@@ -44,6 +44,8 @@ class Kind:
     """Even with no saving. In a worker, it then counts only as far as the loop waits."""
     memory: Literal["main", "host", "each"] = "main"
     """Whose figures its check gets. It runs once for each, and `main` has the steps' tensors."""
+    is_about_peak: bool = False
+    """Its line is the one that ran at the peak."""
     stands_apart: bool = False
     """It is never merged with another kind on its line."""
     ends_runs: bool = False
@@ -144,6 +146,9 @@ class Finding:
     slows_over_time: bool = False
     # The engine fills in the rest.
     kind: Kind = Kind("", "any_cost")
+    advice: str | None = None
+    """A framework's words, in place of the message's fix."""
+    setting: str | None = None
     wasted_time_share: float | None = None
     memory: str | None = None
     """The one that its bytes are in."""
@@ -170,6 +175,23 @@ class NotChecked:
 
 
 @dataclass(frozen=True)
+class Part:
+    """A library function or a module under one of the user's lines."""
+
+    name: str
+    amount: float
+    """Seconds per step, or bytes."""
+    parts: "tuple[Part, ...]" = ()
+
+
+@dataclass(frozen=True)
+class LineBytes:
+    location: Location
+    size_bytes: int
+    parts: tuple[Part, ...] = ()
+
+
+@dataclass(frozen=True)
 class LineTime:
     location: Location
     share: float
@@ -179,6 +201,7 @@ class LineTime:
     """Per step, for an accelerator."""
     device_s: float | None = None
     """Per step, of the work that it gives an accelerator."""
+    parts: tuple[Part, ...] = ()
 
     @property
     def larger_s(self) -> float:
@@ -206,6 +229,10 @@ class Memory:
     has_run_out: bool = False
     requested_bytes: int | None = None
     unused_bytes: int | None = None
+    by_line: Sequence[LineBytes] = ()
+    """With what has piled up, where a finding tells its line."""
+    unplaced_bytes: int = 0
+    """The rest of what has piled up."""
 
 
 @dataclass(frozen=True)
@@ -231,8 +258,10 @@ class Curve:
 class Diagnosis:
     verdict: Verdict
     script: Ending
+    stopped_by: str
     script_exit_code: int | None
     steps: int
+    unwatched_s: float
     saw_training: bool
     findings: list[Finding]
     notes: list[Finding]

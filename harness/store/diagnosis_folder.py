@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from pitfalls.errors import UsageError, describe_invalid
 from pitfalls.files import write_atomically
@@ -22,6 +22,7 @@ from pitfalls.store.records import (
     compiler,
     coverage,
     data,
+    frameworks,
     heap,
     memory,
     operators,
@@ -41,7 +42,10 @@ from pitfalls.store.records.writer import (
 from pitfalls.store.versioned import check_version, read_versioned
 
 _R = TypeVar("_R", bound=Record)
-_TOPICS = (autograd, compiler, coverage, data, heap, memory, operators, process, time, timed)
+_TOPICS = (
+    *(autograd, compiler, coverage, data, frameworks),
+    *(heap, memory, operators, process, time, timed),
+)
 RECORD_TYPES = {
     x.tag: x for topic in _TOPICS for x in vars(topic).values() if x in Record.__subclasses__()
 }
@@ -72,6 +76,12 @@ class Launch(BaseModel):
 
     format_version: int = RECORDING_VERSION
     step_limit: int = 0
+    time_limit_s: float = 0
+    unwatched_s: float = 0
+    """At the script's start."""
+    was_late: bool = False
+    """It took no step at its time limit, and was stopped by signals."""
+    is_running: bool = Field(default=False, exclude=True)
     pid: int | None = None
     exit_code: int | None = None
     """None if the command itself was killed."""

@@ -82,6 +82,17 @@ class RunFolder:
                 )
             yield stored or planned
 
+    def is_locked(self) -> bool:
+        """Not for the process that may hold the lock, which closing the file would release."""
+        try:
+            import fcntl
+
+            with open(self.path / ".lock", "rb") as file:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1)
+        except (ImportError, OSError) as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     @contextmanager
     def locked(self, cell_number: int | None = None) -> Iterator[None]:
         """Byte 0 of the lock file stands for the run, and byte N + 1 for a cluster job on cell N.

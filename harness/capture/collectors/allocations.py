@@ -1,4 +1,7 @@
-"""When the host's memory climbs and no variable holds it, logs which lines allocate what stays."""
+"""When the host's memory climbs and no variable holds it, looks further for a holder.
+
+If none turns up, it logs which lines allocate what stays.
+"""
 
 from collections import Counter
 from types import FrameType
@@ -6,16 +9,18 @@ from typing import Any
 
 from pitfalls.capture.compat.allocation_log import AllocationLog, is_script_profiling
 from pitfalls.capture.events import Collector
+from pitfalls.capture.heap.far_scopes import FarScopes
 from pitfalls.capture.heap.snapshot import Inventory
 from pitfalls.capture.recorder import Recorder
 from pitfalls.capture.sampling.step_metrics import StepMetrics
 from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.steps.finder import Loop
-from pitfalls.capture.user_code import Line, is_user_file
+from pitfalls.capture.user_code import Line, is_user_file, user_line
 from pitfalls.store.records.memory import HOST, Allocated
 
 _RISE_BYTES_PER_STEP = 64 * 1024
-_RISES_IN_A_ROW = 3
+_SEARCHING_RISES = (2, 3)
+_RISES_IN_A_ROW = 4
 _WARM_UP_STEPS = 4
 _ALLOCATING_STEPS = 3
 _FREEING_STEPS = 2
@@ -25,7 +30,10 @@ _NAMED_LINES = 8
 
 
 class Allocations(Collector):
-    def __init__(self, recorder: Recorder, scheduler: Scheduler, metrics: StepMetrics) -> None:
+    def __init__(
+        self, recorder: Recorder, scheduler: Scheduler, metrics: StepMetrics, far_scopes: FarScopes
+    ) -> None:
+        self._far_scopes = far_scopes
         self._recorder, self._scheduler, self._metrics = recorder, scheduler, metrics
         self._log: AllocationLog | None = None
         self._attempts: list[Loop] = []
@@ -43,6 +51,12 @@ class Allocations(Collector):
         if last and last[0] is loop and loop.steps > _WARM_UP_STEPS:
             has_risen = unheld_bytes - last[2] >= _RISE_BYTES_PER_STEP * (loop.steps - last[1])
             self._rises = self._rises + 1 if has_risen and graphs <= last[3] else 0
+            if self._rises in _SEARCHING_RISES:
+                self._far_scopes.search()
+
+    def new_hook(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
+        if self._far_scopes.is_searched and arguments[1:] and (line := user_line(frame)):
+            self._far_scopes.add_hooks(line, arguments[1])
 
     def before_step_ends(self, loop: Loop) -> None:
         if self._log is None:

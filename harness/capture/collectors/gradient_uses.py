@@ -14,7 +14,7 @@ from pitfalls.capture.heap.values import Digest, digest_of, is_cleared
 from pitfalls.capture.recorder import Recorder
 from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.tracing.operator_log import LoggedStep
-from pitfalls.capture.user_code import Line
+from pitfalls.capture.user_code import Line, user_line
 from pitfalls.store.records.autograd import UnusedGradients
 
 _MOST_AWAITED_PASSES = 16
@@ -44,9 +44,13 @@ class GradientUses(Collector):
     ) -> None:
         self._recorder, self._scheduler, self._models = recorder, scheduler, models
         self._joins_late = joins_late
+        self._optimizer_line: Line | None = None
         self._passes: list[_Pass] = []
         self._digests: dict[int, Digest] = {}
         """At their first call, of the largest weights that no optimizer has."""
+
+    def new_optimizer(self, frame: FrameType, arguments: tuple[Any, ...]) -> None:
+        self._optimizer_line = user_line(frame)
 
     def before_call(
         self, frame: FrameType, call: ModuleCall, module: Any, inputs: list[Any]
@@ -128,5 +132,6 @@ class GradientUses(Collector):
                     sum(one.sizes_bytes[key] for key in unused),
                     sum(times_s[number] for number in needless) / all_s,
                     bool(one.discarded),
+                    self._recorder.locate(self._optimizer_line),
                 )
             )

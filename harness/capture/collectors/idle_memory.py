@@ -15,8 +15,9 @@ from pitfalls.capture.compat.type_info import type_info
 from pitfalls.capture.events import Collector
 from pitfalls.capture.heap.models import Models
 from pitfalls.capture.heap.redundancy import redundancy_of
+from pitfalls.capture.heap.scopes import all_scopes
 from pitfalls.capture.heap.sizes import array_bytes, size_of_item
-from pitfalls.capture.heap.snapshot import Inventory, Tally, all_scopes, take_snapshot
+from pitfalls.capture.heap.snapshot import Inventory, Tally, take_snapshot
 from pitfalls.capture.heap.values import values_of
 from pitfalls.capture.recorder import Recorder
 from pitfalls.capture.sampling.memory_tracker import MemoryTracker

@@ -18,10 +18,10 @@ from pitfalls.capture.heap.links import links_of, size_of
 from pitfalls.capture.heap.values import digest_of
 from pitfalls.capture.recorder import Recorder
 from pitfalls.capture.sampling.step_metrics import StepMetrics
-from pitfalls.capture.steps.finder import Loop
+from pitfalls.capture.steps.finder import Loop, StepFinder
 from pitfalls.capture.tracing.bytecode import lines_loading
 from pitfalls.capture.user_code import Line, is_user_file, user_line
-from pitfalls.store.records.data import CopiedPages, FirstBatch, Loader
+from pitfalls.store.records.data import CopiedPages, FirstBatch, Loader, Passes
 
 _MANY_OBJECTS = 10_000
 _FAULTS_WORTH_A_READING = 512
@@ -71,7 +71,14 @@ def _line_reading(owner: Any, name: str) -> Line | None:
 
 
 class Loaders(Collector):
-    def __init__(self, recorder: Recorder, metrics: StepMetrics, device: Device) -> None:
+    def __init__(
+        self, recorder: Recorder, finder: StepFinder, metrics: StepMetrics, device: Device
+    ) -> None:
+        self._finder = finder
+        self._last_start: tuple[Line | None, int] | None = None
+        """Its line, and the steps by then."""
+        self._feeders: dict[Loop, Line | None] = {}
+        self._passes: dict[Loop, int] = {}
         self._recorder, self._metrics, self._device = recorder, metrics, device
         self._starts: dict[Line | None, int] = {}
         self._made_at: dict[int, Line | None] = {}
@@ -92,6 +99,7 @@ class Loaders(Collector):
             return
         settings, line = attributes_of(arguments[1]), user_line(frame)
         starts = self._starts[line] = self._starts.get(line, 0) + 1
+        self._last_start = line, self._finder.steps
         workers, batch_size = settings.get("num_workers"), settings.get("batch_size")
         self._unwritten[line] = self._latest[line] = Loader(
             self._recorder.locate(line),
@@ -107,6 +115,11 @@ class Loaders(Collector):
             self.on_process_end()
 
     def on_process_end(self) -> None:
+        for loop in self._finder.loops.values():
+            if loop.passes > self._passes.get(loop, 0):
+                self._passes[loop], line = loop.passes, self._feeders.get(loop)
+                line = line if self._starts.get(line, 0) >= loop.passes else None
+                self._recorder.add(Passes(loop.number, loop.passes, self._recorder.locate(line)))
         # The first loader starts before any tensor has shown where the script computes.
         while self._latest and self._device.can_wait:
             line, loader = self._latest.popitem()
@@ -128,6 +141,8 @@ class Loaders(Collector):
             self._objects = _line_reading(owner, name), f"dataset.{name}", size_of(value) or 0
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
+        if self._last_start and self._last_start[1] == self._finder.steps - 1:
+            self._feeders[loop] = self._last_start[0]
         self.on_process_end()
         if self._objects is None or loop.steps < self._next_step:
             return

@@ -9,7 +9,9 @@ import torch
 
 from pitfalls.capture.compat.device import memory_of
 from pitfalls.capture.compat.tensors import is_tensor, tensor_field
+from pitfalls.capture.compat.type_info import type_info
 from pitfalls.capture.events import Collector, ModuleCall
+from pitfalls.capture.heap.links import links_of
 from pitfalls.capture.heap.models import tensors_of
 from pitfalls.capture.heap.sizes import array_bytes
 from pitfalls.capture.heap.values import Digest, digest_of, row_behind, sample_of, values_of
@@ -17,11 +19,12 @@ from pitfalls.capture.recorder import Recorder
 from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.steps.finder import StepFinder
 from pitfalls.capture.user_code import Line, user_line
-from pitfalls.store.records.data import ModelInput
+from pitfalls.store.records.data import ModelInput, SameStructure
 from pitfalls.store.records.heap import WideData
 
 _LEAST_POSITIONS = 16
 _MOST_COMPARED = 3
+_LEAST_SAME_CALLS = 4
 _MOST_READ_VALUES = 2**18
 
 
@@ -52,6 +55,16 @@ def extends(array: Any, shape: tuple[int, ...], digest: object) -> bool:
     return is_longer and digest is not None and digest_of(array[tuple(map(slice, shape))]) == digest
 
 
+def _structure_of(value: Any) -> object:
+    """What tells indices, a sparse tensor or an object from another. None for any other input."""
+    if is_tensor(value) and tensor_field(value, "layout") is torch.strided:
+        return None if tensor_field(value, "dtype").is_floating_point else digest_of(value)
+    if is_tensor(value) or type_info(value).has_dict:
+        # A new one can lie at a freed one's address, and seldom with all its parts at theirs.
+        return id(value), [id(x.child) for x in links_of(value)]
+    return None
+
+
 @dataclass
 class _Seen:
     shapes: list[tuple[int, ...]]
@@ -66,6 +79,7 @@ class ModelInputs(Collector):
         self._recorder, self._finder, self._scheduler = recorder, finder, scheduler
         self._last: dict[object, _Seen] = {}
         self._pending: tuple[_Seen, ModelInput] | None = None
+        self._structures: dict[object, tuple[list[object], int]] = {}
         self._weighed: set[int] = set()
         self._doubled_at: Line | None = None
 
@@ -79,6 +93,7 @@ class ModelInputs(Collector):
             self._weighed.add(id(module))
             self._look_at_weights(module, call.site.line)
         key, self._pending = (call.site.key, id(module)), None
+        self._compare_structure(frame, key, inputs)
         tensors = [x for x in inputs if is_tensor(x)][:_MOST_COMPARED]
         if not tensors or any(values_of(x) is None for x in tensors):
             return
@@ -110,6 +125,13 @@ class ModelInputs(Collector):
                 and now.digests[0] == last.next_row,
             ),
         )
+
+    def _compare_structure(self, frame: FrameType, key: object, inputs: list[Any]) -> None:
+        now = [mark for x in inputs[:_MOST_COMPARED] if (mark := _structure_of(x)) is not None]
+        before, calls = self._structures.get(key, (now, 0))
+        self._structures[key] = now, calls + 1 if now and now == before else 0
+        if self._structures[key][1] == _LEAST_SAME_CALLS:
+            self._recorder.add(SameStructure(self._recorder.stack(frame)))
 
     def after_call(self, frame: FrameType, call: ModuleCall, output: Any) -> None:
         pending, self._pending = self._pending, None

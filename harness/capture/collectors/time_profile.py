@@ -7,10 +7,12 @@ from typing import Any
 
 from pitfalls.capture.errors import tolerating
 from pitfalls.capture.events import Collector, ModuleCall
+from pitfalls.capture.heap.models import names_in
 from pitfalls.capture.recorder import Recorder
 from pitfalls.capture.sampling.sampler import Sampler, Stretch, Tallies, add_up
 from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.steps.finder import Loop, StepFinder
+from pitfalls.capture.tracing.tracer import Nesting
 from pitfalls.capture.user_code import stack
 from pitfalls.store.records.time import WAITS, Contention, StackTime, TimeSamples
 
@@ -47,6 +49,7 @@ class TimeProfile(Collector):
     ) -> None:
         if call.number == 0:
             self._sampler.loop_code_ids.update(map(id, call.site.codes))
+            Nesting.names.update(names_in(module))
 
     def on_step(self, loop: Loop, frame: FrameType) -> None:
         if loop.number not in self._sampler.by_loop:
@@ -111,6 +114,7 @@ class TimeProfile(Collector):
                     tally.samples,
                     round(tally.idle_s, 6),
                     tally.interpreted,
+                    list(sample.calls),
                 )
                 for sample, tally in tallies.items()
             ]

@@ -12,6 +12,11 @@ FETCHER: dict[str, Work] = {ANY: ("loading", None)}
 DEFAULT_DEVICE_FILE = "/torch/utils/_device.py"
 """After `torch.set_default_device`, it passes on every call."""
 SCALER_FILE = "/torch/amp/grad_scaler.py"
+MODULE_CALL = "Module._call_impl"
+PLUMBING = ("forward", "_conv_forward", "__call__", "__getattr__")
+"""Functions whose names say nothing of the work."""
+_SAVE: Work = (None, "save")
+_EVALUATE: Work = (None, "evaluate")
 _WAITS: dict[str, Work] = {
     "synchronize": (None, "device_wait"),
     "empty_cache": (None, "empty_cache"),
@@ -44,6 +49,16 @@ LIBRARIES: dict[str, dict[str, Work]] = {
     "/torch/_tensor_str.py": {ANY: (None, "format")},
     "/torch/_tensor.py": {"__iter__": (None, "iterate")},
     "/torch/serialization.py": {"load": (None, "load"), "save": (None, "save")},
+    "/transformers/trainer.py": {"_save_checkpoint": _SAVE, "evaluation_loop": _EVALUATE},
+    "/modeling_utils.py": {"save_pretrained": _SAVE},  # of transformers and diffusers
+    "/peft/peft_model.py": {"save_pretrained": _SAVE},
+    "/accelerate/accelerator.py": {"save_state": _SAVE, "save_model": _SAVE},
+    "/safetensors/": {"save_file": _SAVE},
+    "/trainer/trainer.py": {"save_checkpoint": _SAVE},  # Lightning's, under both of its names
+    "/stable_baselines3/common/evaluation.py": {ANY: _EVALUATE},
+    "/stable_baselines3/common/callbacks.py": {"CheckpointCallback._on_step": _SAVE},
+    "/stable_baselines3/common/base_class.py": {"save": _SAVE},
+    "/torch_geometric/nn/conv/gcn_conv.py": {"gcn_norm": (None, "normalize_graph")},
     "/numpy/_core/arrayprint.py": {ANY: (None, "format")},
     "/pandas/core/indexing.py": {ANY: (None, "row_lookup")},
     "/pandas/": {ANY: (None, "pandas"), "iterrows": (None, "row_lookup")},

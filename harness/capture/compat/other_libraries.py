@@ -1,6 +1,7 @@
 """The private parts of NumPy, pyplot, pandas, Pillow and IPython. None of them is imported here."""
 
 import sys
+from enum import Enum
 from typing import Any
 
 from pitfalls.capture.compat.type_info import TypeInfo, attributes_of, class_attributes, type_info
@@ -40,6 +41,11 @@ def table_blocks(table: Any) -> Any:
 
 def is_ipythons(variables: dict[str, Any]) -> bool:
     return "get_ipython" in variables and "_oh" in variables
+
+
+def plain_value_of(member: Any) -> Any:
+    """An enum's value, and anything else as it is."""
+    return attributes_of(member).get("_value_") if issubclass(type(member), Enum) else member
 
 
 def scale_of(scaler: Any) -> Any:

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from pitfalls.capture.compat.torch_names import MODULES, PARAMETERS
-from pitfalls.capture.user_code import is_user_file
+from pitfalls.capture.user_code import is_user_file, library_of
 
 CACHED_FUNCTION = type(functools.cache(len))
 _IMMUTABLE_TYPE_FLAG = 1 << 8
@@ -155,6 +155,16 @@ def is_module_with_weights(module: torch.nn.Module) -> bool:
 
 def class_attributes(kind: type) -> dict[str, Any]:
     return dict(_of_type(kind, "__dict__"))
+
+
+def library_names_of(kind: type) -> list[str]:
+    """Its own and its ancestors', as in `transformers.Trainer`, without torch's and Python's."""
+    found = []
+    for ancestor in _of_type(kind, "__mro__"):
+        file = attributes_of(sys.modules.get(_module_name(ancestor))).get("__file__")
+        if type(file) is str and (library := library_of(file)) and library != "torch":
+            found += [] if is_user_file(file) else [f"{library}.{_of_type(ancestor, '__name__')}"]
+    return found
 
 
 def is_users_class(kind: type) -> bool:

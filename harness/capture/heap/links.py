@@ -24,7 +24,7 @@ from pitfalls.capture.compat.type_info import (
     type_info,
 )
 from pitfalls.capture.errors import tolerating
-from pitfalls.capture.user_code import is_user_file
+from pitfalls.capture.user_code import HARNESS_FOLDER, is_user_file
 
 ANY_ITEM = "[*]"
 SAMPLE_SIZE = 32
@@ -166,11 +166,14 @@ def _dict_links(owner: dict[Any, Any], sample_size: int) -> Iterator[Link]:
 
 
 def _function_links(function: types.FunctionType) -> Iterator[Link]:
-    if not is_user_file(function.__code__.co_filename):
+    file = function.__code__.co_filename
+    if file.startswith(HARNESS_FOLDER):
         return
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with tolerating(ValueError):  # an empty cell
             yield Link(f".<closure>.{name}", cell.cell_contents, name)
+    if not is_user_file(file):
+        return
     if function.__defaults__:
         yield Link(".__defaults__", function.__defaults__)
     yield from _named(list(vars(function).items()))

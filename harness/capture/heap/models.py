@@ -28,6 +28,23 @@ def modules_in(module: Any) -> Iterator[Any]:
                 queue.append(child)
 
 
+def names_in(model: Any) -> dict[int, tuple[str, ...]]:
+    """By id, each module's name after those around it. Numbered ones of a class share a `*`."""
+    names: dict[int, tuple[str, ...]] = {id(model): (type_info(model).name,)}
+    queue = [(model, "")]
+    for owner, prefix in queue:
+        table: Any = attributes_of(owner).get(MODULES)
+        children = dict.copy(table) if issubclass(type(table), dict) else {}
+        are_alike = len({id(type(x)) for x in children.values()}) == 1
+        for key, child in children.items():
+            if child is not None and id(child) not in names and type(key) is str:
+                name = prefix + ("*" if are_alike and key.isdigit() else key)
+                shown = name if name[0].isidentifier() else f"{names[id(model)][0]}.{name}"
+                names[id(child)] = (*names[id(owner)], shown)
+                queue.append((child, f"{name}."))
+    return names
+
+
 def tensors_of(module: Any, table: str = PARAMETERS) -> list[Any]:
     tables = (attributes_of(owner).get(table) for owner in modules_in(module))
     return [x for own in tables for x in _values(own) if x is not None]

@@ -4,34 +4,26 @@ Starting from variables, not from `gc.get_objects()`, is far cheaper and gives e
 """
 
 import itertools
-import re
-import sys
-import weakref
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
-from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.utils.data import Dataset
 
-from pitfalls.capture.compat.frames import variables_of
-from pitfalls.capture.compat.other_libraries import is_ipythons
 from pitfalls.capture.compat.tensors import hooks_of, is_tensor, tensor_field
 from pitfalls.capture.compat.torch_names import HOOK_TABLE_SUFFIX
 from pitfalls.capture.compat.type_info import (
     CACHED_FUNCTION,
     VALUES,
     TypeInfo,
-    attributes_of,
-    is_users_module,
+    library_names_of,
     type_info,
 )
 from pitfalls.capture.heap.links import ANY_ITEM, SAMPLE_SIZE, Link, links_of, spread
+from pitfalls.capture.heap.scopes import Scope
 from pitfalls.capture.heap.sizes import Size, array_bytes, is_array, size_of_item
-from pitfalls.capture.user_code import is_standard_file, is_torch_file, is_user_file, stack
 from pitfalls.store.records.heap import Bound
 
 QUICK_OBJECTS = 3_000
@@ -41,22 +33,11 @@ MOST_GRAPHS_KEPT = 64
 _NESTED_SAMPLE_SIZE = 6
 _LARGE_VALUE_BYTES = 1024
 _CONSTANTS = frozenset(map(id, (type(None), bool, torch.dtype, torch.device, range)))
-# Thousands of modules, which would take longer to rule out than a snapshot takes.
-_LARGE_LIBRARIES = ("torch.", "sympy.", "numpy.", "scipy.", "pandas.", "triton.", "mpmath.")
-_IPYTHONS_NAMES = re.compile(r"_\d*|_i+\d*|_[iod]h|In|Out|exit|quit|get_ipython")
-_RUNNERS = ("/IPython/", "/ipykernel/", "/tornado/", "/traitlets/", "/_pytest/", "/pluggy/")
 _STRING = id(str)
 _NUMBERS = frozenset(map(id, (int, float)))
 
 Key = tuple[str, str]
 """The function or module of the variable, and the path from there."""
-
-
-class Scope(NamedTuple):
-    name: str
-    home: "CodeType | dict[str, Any] | weakref.ref[Any]"
-    """Where its variables can be found again: a function's code, a live dict, or an object."""
-    variables: dict[str, Any]
 
 
 @dataclass(slots=True, eq=False)
@@ -113,6 +94,18 @@ class Tally:
     def descriptors(self) -> float:
         return sum(size.descriptors * weight for size, weight in self.storages.values())
 
+    @property
+    def name(self) -> str | None:
+        """Where the way to an object of the user's leads through a library, that is `self`."""
+        name, is_inside = self.scope.prefix and self.scope.prefix + self.newest.path, False
+        for hop in self.newest.from_root()[:-1]:
+            kind = type_info(hop.link.child)
+            if kind.is_users and is_inside and self.newest.path.startswith(hop.path):
+                name, is_inside = "self" + self.newest.path.removeprefix(hop.path), False
+            elif kind.base is object and not (kind.is_users or kind.derives_from(torch.nn.Module)):
+                is_inside = is_inside or bool(library_names_of(kind.itself))
+        return name or None
+
     def add(self, hop: Hop, size: Size) -> None:
         value, address = hop.link.child, id(size.storage)
         has_graph = is_tensor(value) and tensor_field(value, "is_leaf") is False
@@ -143,83 +136,17 @@ class Inventory:
     parameters: list[torch.Tensor] = field(default_factory=list)
     hook_paths: dict[int, str] = field(default_factory=dict)
     """The path of each hook table, by its id."""
+    met: dict[int, Hop] = field(default_factory=dict)
+    """By id. It holds each object, or a temporary's id could come up again."""
 
     def mean_length(self, key: Key) -> float:
         return round(self.entries[key] / max(1, self.containers[key]), 1)
 
 
-_user_modules: dict[str, bool] = {}
-
-
-def _module_scopes() -> Iterator[Scope]:
-    modules = sys.modules.copy()
-    for name in modules.keys() - _user_modules.keys():
-        is_known = type(name) is not str or name.startswith(_LARGE_LIBRARIES)
-        _user_modules[name] = not is_known and is_users_module(modules[name])
-    for name in sorted(itertools.compress(_user_modules, _user_modules.values())):
-        if name in modules and modules[name] is not modules.get("__main__"):
-            yield Scope("", sys.modules, {name: modules[name]})
-
-
-def _own_globals(home: dict[str, Any]) -> dict[str, Any]:
-    """Without IPython's history, which would give `losses` the name `_`."""
-    variables = dict.copy(home)
-    if not is_ipythons(home):
-        return variables
-    return {n: x for n, x in variables.items() if not _IPYTHONS_NAMES.fullmatch(str(n))}
-
-
-def _scopes_on(frame: FrameType | None) -> Iterator[Scope]:
-    """Outermost first, so that an object keeps one path wherever the snapshot is taken from."""
-    frames = list(stack(frame))[::-1]
-    users = [outer for outer in frames if is_user_file(outer.f_code.co_filename)]
-    # A spawned process runs the script under another name, and `runpy` in a dict of its own.
-    homes = [attributes_of(sys.modules["__main__"]), *(outer.f_globals for outer in users)]
-    for home in {id(home): home for home in homes[::-1]}.values():
-        if home.get("__name__") in ("__main__", "__mp_main__"):
-            yield Scope("__main__", home, _own_globals(home))
-    functions = [outer for outer in frames if outer.f_code.co_name != "<module>"]
-    libraries = [
-        Scope(outer.f_code.co_qualname, outer.f_code, variables_of(outer))
-        for outer in functions
-        if not any(is_ours(outer.f_code.co_filename) for is_ours in _NOT_A_LIBRARY)
-    ]
-    # In `Trainer().fit(Model())`, only the library's frames have a name for the user's object.
-    for scope in libraries:
-        own = {name: x for name, x in scope.variables.items() if type_info(x).is_users}
-        yield scope._replace(variables=own)
-    for outer in functions:
-        if is_user_file(outer.f_code.co_filename):
-            yield Scope(outer.f_code.co_qualname, outer.f_code, variables_of(outer))
-    yield from _module_scopes()
-    yield from libraries
-
-
-def _is_runners(file: str) -> bool:
-    """Its frames hold other tests, or other cells."""
-    return any(part in file for part in _RUNNERS)
-
-
-_NOT_A_LIBRARY = (is_user_file, is_standard_file, is_torch_file, _is_runners)
-
-
-def _loader_scopes(fetchers: Iterable[Any]) -> Iterator[Scope]:
-    """In a worker, and in `for batch in DataLoader(Photos())`, no variable has the data set."""
-    for fetcher in fetchers:
-        yield Scope("DataLoader", weakref.ref(fetcher), dict.copy(attributes_of(fetcher)))
-
-
-def all_scopes(frame: FrameType, fetchers: Iterable[Any], in_worker: bool) -> Iterator[Scope]:
-    """A forked worker still has its parent's frames, which are none of its business."""
-    loaders = _loader_scopes(list(fetchers))
-    return chain(loaders, _scopes_on(None)) if in_worker else chain(_scopes_on(frame), loaders)
-
-
 def take_snapshot(scopes: Iterable[Scope], most_objects: int = THOROUGH_OBJECTS) -> Inventory:
     """Nearest objects first. Each scope may use half of what those before it have left."""
     inventory = Inventory()
-    # Holds each object, or a temporary's id could come up again.
-    met: dict[int, Hop] = {}
+    met = inventory.met
     for scope in scopes:
         roots = [
             Link(name, value, name)

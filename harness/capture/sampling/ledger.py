@@ -1,9 +1,10 @@
 """Follows one memory from reading to reading: its peak, and the lines at which it rose."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pitfalls.capture.sampling.library_calls import Calls
 from pitfalls.capture.sampling.stack_samples import StackSample
 from pitfalls.capture.user_code import Line
 from pitfalls.store.records.time import Part
@@ -13,6 +14,9 @@ _LEAST_CHANGE_BYTES = 64 * 1024
 NEW_PEAK_RATIO = 1.02
 _MOST_BLOCKS = 1024
 _MATCHED_BLOCKS = 48
+
+Origin = tuple[Line | None, Calls]
+KEPT: Origin = (None, ("kept",))
 
 
 class CountedBytes(NamedTuple):
@@ -37,21 +41,29 @@ class MemoryState:
     when: When
     known: CountedBytes
     by_line: dict[Line | None, int]
+    by_origin: dict[Origin, int] = field(default_factory=dict)
 
 
 class Blocks:
     """Rises that have not been undone. A fall undoes one of its own size, or else the newest."""
 
     def __init__(self) -> None:
-        self.by_line: Counter[Line | None] = Counter()
-        self._blocks: list[tuple[Line | None, int]] = []
+        self.by_origin: Counter[Origin] = Counter()
+        self._blocks: list[tuple[Origin, int]] = []
 
-    def rise(self, line: Line | None, size_bytes: int) -> None:
+    def copy(self) -> "Blocks":
+        other = Blocks()
+        other.by_origin, other._blocks = self.by_origin.copy(), self._blocks.copy()
+        return other
+
+    def rise(self, origin: Origin, size_bytes: int) -> None:
+        if not size_bytes:
+            return
         if len(self._blocks) >= _MOST_BLOCKS:
-            self._blocks = self.by_line.most_common(_MOST_BLOCKS // 2)
-            self.by_line = Counter(dict(self._blocks))
-        self._blocks.append((line, size_bytes))
-        self.by_line[line] += size_bytes
+            self._blocks = self.by_origin.most_common(_MOST_BLOCKS // 2)
+            self.by_origin = Counter(dict(self._blocks))
+        self._blocks.append((origin, size_bytes))
+        self.by_origin[origin] += size_bytes
 
     def fall(self, size_bytes: int) -> None:
         blocks = self._blocks
@@ -60,10 +72,10 @@ class Blocks:
                 blocks.append(blocks.pop(index))
                 break
         while blocks and size_bytes > 0:
-            line, own_bytes = blocks.pop()
+            origin, own_bytes = blocks.pop()
             if own_bytes > size_bytes:
-                blocks.append((line, own_bytes - size_bytes))
-            self.by_line[line] -= min(own_bytes, size_bytes)
+                blocks.append((origin, own_bytes - size_bytes))
+            self.by_origin[origin] -= min(own_bytes, size_bytes)
             size_bytes -= own_bytes
 
 
@@ -79,7 +91,9 @@ class Ledger:
         self.idle_bytes: int | None = None
         self.reserved_bytes: int | None = None
         """The most that its allocator has held."""
-        self._blocks = Blocks()
+        self._blocks, self._resting = Blocks(), Blocks()
+        self._rested_bytes = self._expected_bytes = 0
+        """At the last rest; and what is likely to pile up by the next, going by the one before."""
 
     def count_as_new(self, live_bytes: int, least_bytes: int) -> None:
         """`least_bytes` are known to be in use, wherever the baseline lies."""
@@ -90,10 +104,26 @@ class Ledger:
         if abs(change_bytes) >= _LEAST_CHANGE_BYTES or self.peak is None:
             self.level_bytes += change_bytes
             if change_bytes > 0:
-                self._blocks.rise(sample.lines[0] if sample.lines else None, change_bytes)
+                kept_bytes = min(change_bytes, self._expected_bytes)
+                self._expected_bytes -= kept_bytes
+                self._blocks.rise(KEPT, kept_bytes)
+                line = sample.lines[0] if sample.lines else None
+                self._blocks.rise((line, sample.calls), change_bytes - kept_bytes)
             else:
                 self._blocks.fall(-change_bytes)
         self.recent_top_bytes = max(self.recent_top_bytes, self.level_bytes - self.own_bytes)
+
+    def rest_at(self, level_bytes: int, *, is_first: bool) -> None:
+        """Between two steps. Later readings are many steps apart, and blame any line for a rise."""
+        self._blocks = self._blocks if is_first else self._resting.copy()
+        change_bytes = level_bytes - self._blocks.by_origin.total()
+        if change_bytes > 0:
+            self._blocks.rise((None, ()) if is_first else KEPT, change_bytes)
+        else:
+            self._blocks.fall(-change_bytes)
+        self._expected_bytes = 0 if is_first else max(0, level_bytes - self._rested_bytes)
+        self.level_bytes = self._rested_bytes = level_bytes
+        self._resting = self._blocks.copy() if is_first else self._resting
 
     def note_top(self, when: When) -> None:
         scripts_bytes = self.level_bytes - self.own_bytes
@@ -101,4 +131,7 @@ class Ledger:
             self.peak = self.moment(when)
 
     def moment(self, when: When) -> MemoryState:
-        return MemoryState(max(0, self.level_bytes), when, self.known, dict(self._blocks.by_line))
+        by_origin, by_line = +self._blocks.by_origin, Counter[Line | None]()
+        for (line, _), size_bytes in by_origin.items():
+            by_line[line] += size_bytes
+        return MemoryState(max(0, self.level_bytes), when, self.known, by_line, by_origin)

@@ -90,7 +90,8 @@ class MemoryTracker:
         if not self.is_climbing and self._credit_s < self._reading_s:
             return False
         before, self._resident_bytes = self.host.peak, resident_bytes
-        self.observe_host(sample)
+        # Otherwise the rise may be that of any call since the last reading.
+        self.observe_host(sample if self.is_climbing else sample._replace(calls=()))
         self._credit_s -= 0 if self.is_climbing else self._reading_s
         return self.host.peak is not before
 

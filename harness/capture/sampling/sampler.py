@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter, sleep
 
-from pitfalls.capture.compat.stacks import has_gil, instructions_by_thread, stack_of
+from pitfalls.capture.compat.stacks import CopiedFrame, has_gil, instructions_by_thread, stack_of
 from pitfalls.capture.sampling.interpreter import GcPause, QuickSwitches
 from pitfalls.capture.sampling.memory_tracker import MemoryTracker
 from pitfalls.capture.sampling.stack_samples import (
@@ -20,7 +20,7 @@ from pitfalls.capture.sampling.stack_samples import (
     stack_sample_of,
     with_wait_named,
 )
-from pitfalls.store.records.time import Part
+from pitfalls.store.records.time import WAITS, Part
 
 _SHORTEST_PERIOD_S = 1.5e-3
 _LONGEST_PERIOD_S = 40e-3
@@ -31,6 +31,7 @@ _CALM_PERIOD_SHARE = 1 / 10
 _LONGEST_CALM_PERIOD_S = 80e-3
 _BUSY_SHARE = 0.85
 _IDLE_LOOK_S = 300e-6
+_STALE_S = 2e-3
 _GOLDEN_RATIO = 0.6180339887
 _STOP_WAIT_S = 1.0
 
@@ -69,14 +70,21 @@ class Sampler:
         tracker: MemoryTracker,
         position: Callable[[], tuple[int, int | None]],
         on_fault: Callable[[Exception], None],
+        nesting: object,
     ) -> None:
-        """`position` gives the steps so far, and the loop of the last one."""
+        """`position` gives the steps so far, and the loop of the last one.
+
+        `nesting` is local to each thread, and has the name of the module that runs in it.
+        """
+        self._nesting, self._nesting_of_thread = nesting, vars(nesting)
         self.by_loop: dict[int, Tallies] = {}
         """The samples that have been taken out so far."""
         self.loop_code_ids: set[int] = set()
         self.on_sample: Callable[[bool], None] = lambda _: None
         """Told whether it found a new peak."""
         self.pid = os.getpid()
+        self.earliest_s = 0.0
+        """On the monotonic clock. It does not start before."""
         self.obstacle: str | None = None
         self.is_calm = False
         """The time goes into torch's own work, of which more samples would tell little."""
@@ -92,7 +100,9 @@ class Sampler:
 
     def start(self) -> None:
         """With `_thread`, so that `threading` does not list it."""
-        self._thread = _thread.get_ident()
+        if time.monotonic() < self.earliest_s:
+            return
+        self._thread, self._nesting_of_thread = _thread.get_ident(), vars(self._nesting)
         if hasattr(time, "pthread_getcpuclockid"):
             self._clock = time.pthread_getcpuclockid(self._thread)
         self._last_s, self._last_cpu_s = perf_counter(), self._cpu_s()
@@ -208,9 +218,13 @@ class Sampler:
         sleep(_IDLE_LOOK_S)
         return self._cpu_s() - cpu_s < (perf_counter() - started_s) / 2
 
+    def _look(self) -> tuple[list[CopiedFrame], StackSample | None]:
+        stack, module = stack_of(self._thread), self._nesting_of_thread.get("module", ())
+        return stack, stack_sample_of(stack, self.loop_code_ids, module) if stack else None
+
     def _sample(self, is_idle: bool, switches: QuickSwitches) -> None:
-        stack = stack_of(self._thread)
-        sample = stack_sample_of(stack, self.loop_code_ids) if stack else None
+        started_s = perf_counter()
+        stack, sample = self._look()
         if sample and sample.lines and self.tracker.device.can_wait:
             sample = with_wait_named(sample, stack, self.tracker.device.waiting_calls)
         position = position_in_users_code(stack[0]) if stack else None
@@ -231,6 +245,8 @@ class Sampler:
             tally.samples += 1
             if position and (position[2] or (before and before != position)):
                 tally.interpreted += 1
+            if perf_counter() - started_s > _STALE_S and sample.activity not in WAITS:
+                sample = self._look()[1] or sample  # the script has gone on meanwhile
             self.on_sample(self.tracker.sample(sample))
         finally:
             self.tracker.lock.release()

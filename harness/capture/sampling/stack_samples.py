@@ -18,8 +18,9 @@ from pitfalls.capture.compat.library_table import (
     Work,
 )
 from pitfalls.capture.compat.stacks import CopiedFrame
+from pitfalls.capture.sampling.library_calls import Calls, calls_in
 from pitfalls.capture.user_code import HARNESS_FOLDER, WRAPPER_FILES, Line, is_user_file
-from pitfalls.store.records.time import Activity, Phase
+from pitfalls.store.records.time import TASKS, Activity, Phase
 
 
 class StackSample(NamedTuple):
@@ -27,6 +28,8 @@ class StackSample(NamedTuple):
     """Innermost first."""
     phase: Phase
     activity: Activity | None
+    calls: Calls = ()
+    """Under the innermost line."""
 
 
 NOWHERE = StackSample((), "other", None)
@@ -36,6 +39,7 @@ _OTHER: dict[str, Work] = {"": NOTHING}
 _LOOP_CODES = frozenset(
     code for name, code in dis.opmap.items() if "BACKWARD" in name or name == "RESUME"
 )
+_UNSPLIT = ("import", "compile")
 _READS = ("item", "cpu")
 _CALLING = frozenset(
     code for name, code in dis.opmap.items() if name in ("CALL", "PRECALL", "CACHE")
@@ -61,14 +65,20 @@ def _role_of(file: str) -> dict[str, Work]:
     return role
 
 
-def stack_sample_of(stack: list[CopiedFrame], loop_code_ids: Container[int]) -> StackSample | None:
+def stack_sample_of(
+    stack: list[CopiedFrame], loop_code_ids: Container[int], module: Calls = ()
+) -> StackSample | None:
     """None in the probes' own code. A generator is loading, unless the loop itself runs in it."""
     lines: list[Line] = []
+    under: list[CodeType] = []
+    task_depth: int | None = None
     phase: Phase | None = None
     activity: Activity | None = None
     in_generator = in_closure = is_fetching = False
     for code, line, _ in stack:
         role = _roles.get(code.co_filename) or _role_of(code.co_filename)
+        if not lines:
+            under.append(code)
         if role is _USERS:
             number = line or 0
             # Python gives up the GIL as a function begins, but the time was its caller's.
@@ -89,14 +99,16 @@ def stack_sample_of(stack: list[CopiedFrame], loop_code_ids: Container[int]) -> 
             )
             is_fetching |= role is FETCHER
             # Within the user's line the outermost library counts, as it is what the line called.
-            if own_activity and not (lines or is_fetching or activity in ("import", "compile")):
-                activity = own_activity
+            if own_activity and not (lines or is_fetching or activity in _UNSPLIT):
+                activity, task_depth = own_activity, len(under) if own_activity in TASKS else None
             # An optimizer can call the whole step back as a closure.
             in_closure |= own_phase == "optimizer" and code.co_name == "step" and bool(lines)
             is_closure = own_phase == "optimizer" and (phase or in_closure)
             if own_phase and phase in (None, "forward") and not is_closure:
                 phase = own_phase
-    return StackSample(tuple(lines), phase or ("loading" if in_generator else "other"), activity)
+    calls = calls_in(under[:task_depth][::-1], module) if lines and activity not in _UNSPLIT else ()
+    phase = phase or ("loading" if in_generator else "other")
+    return StackSample(tuple(lines), phase, activity, calls)
 
 
 def call_at(code: CodeType, instruction: int) -> tuple[str, int, int]:

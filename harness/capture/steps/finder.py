@@ -4,7 +4,7 @@ A call site is the whole stack. A step ends when a site comes round again: that 
 step, else of a backward, else of a top-level module call with no backward since.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
 from types import FrameType
@@ -17,6 +17,7 @@ from pitfalls.store.records.process import LoopKind
 # If an optimizer follows them, this many backward passes are at once taken for one step.
 _MOST_ACCUMULATED = 64
 _MOST_MISSES = 2
+_MOST_WAITING_CALLS = 1024
 _Caller = tuple[int, int]
 
 
@@ -37,6 +38,9 @@ class Loop:
     updates: int = 0
     """Of the backward passes that no optimizer was seen to follow, those that trained."""
     caller: _Caller | None = None
+    passes: int = 0
+    """How often it has begun after some training."""
+    training_steps_before: int = 0
 
     def __contains__(self, node_number: object) -> bool:
         return any(node_number in numbers for numbers in self.nodes)
@@ -58,8 +62,11 @@ class StepFinder:
         """A backward has left its graph for another."""
         self.loops: dict[Hashable, Loop] = {}
         self.has_optimizer = False
+        self.calls_elsewhere: deque[Hashable] = deque(maxlen=_MOST_WAITING_CALLS)
+        """The sites of the module calls in other threads."""
+        self._uncounted: Counter[Hashable] = Counter()
         self._reaches, self._mark_frame, self._on_drop = reaches, mark_frame, on_drop
-        self._loops_found = 0
+        self._loops_found = self._training_steps = 0
         self._last_loop: Loop | None = None
         self._lone_backwards: set[Hashable] = set()
         """The sites that no optimizer has followed so far. A compiled optimizer is never seen."""
@@ -81,6 +88,16 @@ class StepFinder:
             return False
         self._inner_calls += 1
         return self._inner_calls <= 2 * self._usual_inner_calls
+
+    def count_calls_elsewhere(self) -> None:
+        """Those of a loop that the watched thread has too are its steps."""
+        while self.calls_elsewhere:
+            site = self.calls_elsewhere.popleft()
+            if site in self._uncounted or len(self._uncounted) < _MOST_WAITING_CALLS:
+                self._uncounted[site] += 1
+        for site in self._uncounted.keys() & self.loops.keys():
+            self.steps += self._uncounted[site]
+            self.loops[site].steps += self._uncounted.pop(site)
 
     def state(self) -> Callable[[], None]:
         """What brings back the calls that it has seen in this step so far."""
@@ -147,7 +164,9 @@ class StepFinder:
         # A pass is only known for one at its second call.
         is_under_way = site in self.loops and self.loops[site] is self._last_loop
         loop = self._step(site, outside.line, "forward", 1 if is_under_way else 2)
-        loop.caller = caller
+        self.count_calls_elsewhere()
+        loop.passes += self._training_steps > loop.training_steps_before
+        loop.caller, loop.training_steps_before = caller, self._training_steps
         return loop
 
     def after_forward(self, loop: Loop, nodes: range, is_training: bool) -> None:
@@ -171,6 +190,7 @@ class StepFinder:
         # A backward whose hook steps an optimizer has yet to show which calls it went through.
         for loop in () if in_backward else self.loops.values():
             loop.nodes.clear()
+        self._training_steps += 1
         return self._step(site, call.line, "training", 1 + was_passed_over)
 
     def _step(self, site: Hashable, line: Line | None, kind: LoopKind, steps: int) -> Loop:

@@ -1,4 +1,4 @@
-"""Decides when a process has taken its --steps, and ends it."""
+"""Decides when a process has taken its --steps or --seconds, and ends it."""
 
 import gc
 import io
@@ -16,6 +16,7 @@ from pitfalls.store.records.writer import PROCESSES_FOLDER
 
 # So many backward passes with no update are no accumulation: that optimizer will never step.
 _MOST_IDLE_PASSES = 4096
+_SPARE_RATIO = 10
 
 
 class StepLimit:
@@ -24,12 +25,14 @@ class StepLimit:
     def __init__(
         self,
         steps: int,
+        stops_at_s: float,
         grace_s: float,
         folder: str,
         finder: StepFinder,
         optimized: Callable[[], dict[int, Any]],
     ) -> None:
-        self._steps, self._grace_s = steps, grace_s
+        self._steps, self._stops_at_s, self._grace_s = steps, stops_at_s, grace_s
+        self._last_look_s = monotonic()
         self._finder, self._optimized = finder, optimized
         self._sign_path = os.path.join(folder, PROCESSES_FOLDER, "trains")
         self._script_trains = False
@@ -62,9 +65,18 @@ class StepLimit:
     def steps_left(self) -> int:
         return self._steps - self.updates if self._steps else sys.maxsize
 
+    @property
+    def has_time_to_spare(self) -> bool:
+        """For as long as it took since the last look at the clock, many times over."""
+        now_s = monotonic()
+        return now_s + _SPARE_RATIO * (now_s - self._last_look_s) < self._stops_at_s
+
     def is_reached_in(self, loop: Loop) -> bool:
-        if not self._steps or loop.kind == "fetch":
+        self._last_look_s = monotonic()
+        if loop.kind == "fetch":
             return False
+        if not self._steps or self._last_look_s >= self._stops_at_s:
+            return self._last_look_s >= self._stops_at_s
         if loop.kind == "forward":
             return self._has_made_its_calls()
         self.note_training()

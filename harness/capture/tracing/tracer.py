@@ -10,7 +10,7 @@ from collections.abc import Callable
 from sys import gettrace, settrace
 from threading import get_ident
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from pitfalls.capture.compat.dynamo import hide_from_compiler
 from pitfalls.capture.compat.frames import variables_of
@@ -42,6 +42,10 @@ class Nesting(threading.local):
     """Calls inside a module or a backward are parts of a step, never its end."""
 
     depth = 0
+    module: tuple[str, ...] = ()
+    """The name of the innermost one that runs, after those of the modules that contain it."""
+    names: ClassVar[dict[int, tuple[str, ...]]] = {}
+    """By id, for all threads."""
 
 
 Guard = Callable[..., None]

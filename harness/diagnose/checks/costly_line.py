@@ -1,5 +1,5 @@
 """No other kind explains it, but a Python loop runs {MANY_RUNS:,} times a step or fills
-{DWARFING_SHARE:share} of the run outside the steps, or the script saves in every step.
+{DWARFING_SHARE:share} of the run outside the steps, or the script keeps saving.
 
 Any other slow line outside the model is a note from {NOTABLE_SHARE:share}.
 """
@@ -36,7 +36,7 @@ KIND = Kind(
     "slow_steps",
     order=400,
     needs=("time_samples",),
-    after=(SPECIFIC_KINDS, "unexplained_growth"),
+    after=(SPECIFIC_KINDS, "large_temporary", "unexplained_growth"),
     needs_steps=False,
     is_about_time=True,
 )
@@ -48,9 +48,7 @@ LOOP = Message(
     needs=("lines",),
     thresholds=Thresholds(time_share=0.45),
 )
-SAVING = replace(
-    LOOP, cause="The script saves in every step.", cost="", fix="Save every so many steps."
-)
+SAVING = replace(LOOP, cause="The script saves again and again.", cost="", fix="Save less often.")
 SLOW = Message(
     cause="This line is slow, and nothing in the run shows that it need not be.",
     cost="{time:s} per step, {share:.0%} of the time",
@@ -118,7 +116,7 @@ def _in_steps(profile: Profile, explained: set[Location | None]) -> Iterator[Fin
     if runs[location] >= MANY_RUNS or seconds(unseen) >= LONG_S:
         values = {"runs": f"{runs[location]:,} runs or more in a step" if looping else ""}
         yield Finding(LOOP, location, values, Waste(seconds(looping or unseen), 0.9))
-    elif saving := [x for x in own if x.activity == "save" and runs[location]]:
+    elif saving := [x for x in own if x.activity == "save" and time.recurs("save")]:
         yield Finding(SAVING, location, waste=Waste(seconds(saving), 0.9))
     elif is_news and not profile.parent and time.is_surely_over(seconds(own), NOTABLE_SHARE):
         share, step_s = time.share(seconds(own)), seconds(own) / time.steps

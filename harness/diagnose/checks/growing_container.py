@@ -3,13 +3,13 @@ handles. Filling a preallocated list counts.
 
 A note if bounded or by design, or under {COSTLY_BYTES_PER_STEP:bytes} a step,
 {COSTLY_ENTRY_BYTES:bytes} an entry, {COSTLY_TOTAL_BYTES:bytes} in all and {COSTLY_HANDLES:,}
-handles.
+handles. What is by design, and only ever reduced, is judged by its part in the peak.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pitfalls.diagnose.model import KIB, MIB, Finding, Kind, Message
+from pitfalls.diagnose.model import KIB, MIB, Finding, Kind, Message, Waste
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.holder_groups import Growth
 from pitfalls.units import format_quantity
@@ -51,6 +51,11 @@ BOUNDED = replace(
     LEAK, fix="Nothing, if all of it is needed and fits. Otherwise keep only a summary."
 )
 BY_DESIGN = replace(BOUNDED, case="metric_keeps_predictions")
+REDUCED = replace(
+    BY_DESIGN,
+    cause="{what} All that reads them later only reduces them.",
+    fix="Reduce each item as it is made, and keep only that summary.",
+)
 REPLAYED = replace(
     LEAK,
     fix="Restart the loader when it ends, instead of using itertools.cycle.",
@@ -81,7 +86,7 @@ def _judged(profile: Profile, growth: Growth, is_one_buffer: bool) -> Iterator[F
     what = f"One {holding.item} object gets larger step after step." if is_one_buffer else what
     each = f"{format_quantity(entry_bytes, 'bytes')} each time, or " * is_rare
     message = BOUNDED if growth.is_bounded else HANDLES if has_handles else LEAK
-    filling = _FILLING * (profile.run.ending in ("stopped", "interrupted"))
+    filling = _FILLING * (profile.run.ending in ("stopped", "interrupted", "running"))
     values = {"what": what, "each": each, "size": kept_bytes, "until": growth.until}
     finding = Finding(
         REPLAYED if holding.bound == "replayed" else BY_DESIGN if is_by_design else message,
@@ -91,6 +96,9 @@ def _judged(profile: Profile, growth: Growth, is_one_buffer: bool) -> Iterator[F
         is_note=not is_costly or is_by_design or growth.is_bounded,
         slows_over_time=has_handles,
     )
+    if is_by_design and (stored := heap.stored(growth.group.key)) and stored.is_only_reduced:
+        waste = Waste(peak_bytes=total_bytes, basis="measured")
+        finding = replace(finding, message=REDUCED, waste=waste, is_note=not is_costly)
     yield heap.attributed(finding, growth, kept_bytes)
 
 

@@ -1,12 +1,12 @@
 """A tensor {LEAST_RATIO} times the size of its operands is only reduced; attention builds its
-matrix for {LEAST_TOKENS} tokens or more; or the peak is an optimizer's update of all weights at
-once, from {OPTIMIZER_SHARE:share} of it."""
+matrix for {LEAST_TOKENS} tokens or more; the peak is an optimizer's update of all weights at once,
+from {OPTIMIZER_SHARE:share} of it; or a brief peak is several tensors of one large shape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
-from pitfalls.diagnose.model import MIB, Finding, Kind, Message, Thresholds, Waste
+from pitfalls.diagnose.model import MIB, SPECIFIC_KINDS, Finding, Kind, Message, Thresholds, Waste
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.operators import (
     ELEMENTWISE,
@@ -17,12 +17,15 @@ from pitfalls.diagnose.profile.operators import (
     readers_of,
     result_elements,
 )
+from pitfalls.diagnose.profile.spike import spike_of
+from pitfalls.store.records.coverage import Source
 from pitfalls.store.records.memory import HOST, PassMemory, Peak
 from pitfalls.store.records.operators import Calls, LineWork, StepWork
 
 LEAST_RATIO = 8
 LEAST_TOKENS = 128
 CHUNKED_CALLS = 3
+LEAST_COPIES = 1.5
 OPTIMIZER_SHARE = 0.15
 """Beside weights, gradients and two moments, one more copy is at most a fifth."""
 _REDUCING = (
@@ -35,7 +38,9 @@ _LAYERS = (
     *("batch_norm", "layer_norm", "group_norm"),
 )
 
-KIND = Kind("large_temporary", "high_peaks", order=280, needs=("operators", "peak_memory"))
+_NEEDS: tuple[Source, ...] = ("operators", "peak_memory")
+
+KIND = Kind("large_temporary", "high_peaks", 280, _NEEDS, after=(SPECIFIC_KINDS,))
 ATTENTION = Message(
     cause="Attention builds its whole matrix of weights, of shape {calls.shapes[0]}.",
     cost="{calls.count} of {size:bytes} in a step",
@@ -64,6 +69,22 @@ ALL_AT_ONCE = Message(
     needs=("pass_memory",),
     thresholds=Thresholds(peak_bytes=128 * MIB, has_notes=False, peak_share=OPTIMIZER_SHARE),
 )
+WHOLE = Message(
+    cause="This line works on all of `{holder}` at once, of shape {array.shape}, and makes "
+    "temporaries as large, which are soon let go.",
+    cost="{array.size_bytes:bytes} each, and {count:.2g} times that at the peak",
+    fix="Run these lines on a few rows of it at a time, as from split(), and join the results.",
+    thresholds=Thresholds(peak_bytes=64 * MIB),
+)
+
+
+def _whole(profile: Profile, found: Sequence[Finding]) -> Iterator[Finding]:
+    spike, read = spike_of(profile, found), [x for x in profile.peak_arrays if x.is_read]
+    array = max(read, key=lambda x: x.size_bytes, default=None)
+    if spike and array and (count := spike.excess_bytes / array.size_bytes) >= LEAST_COPIES:
+        waste = Waste(peak_bytes=spike.excess_bytes - array.size_bytes, is_in_steps=False)
+        location = next(iter(spike.peak.stack), None)
+        yield Finding(WHOLE, location, {"array": array}, waste, array.place, array.name, count)
 
 
 def _all_at_once(profile: Profile) -> Iterator[Finding]:
@@ -126,8 +147,9 @@ def _reduced(profile: Profile, work: StepWork, line: LineWork, calls: Calls) -> 
     yield Finding(message, line.place, values, waste, is_note=calls.count >= CHUNKED_CALLS)
 
 
-def check(profile: Profile) -> Iterator[Finding]:
+def check(profile: Profile, found: Sequence[Finding]) -> Iterator[Finding]:
     yield from _all_at_once(profile)
+    yield from _whole(profile, found)
     for work, line in profile.operators.logged_lines:
         for calls in (x for x in line.operators if x.shapes):
             judge = _attention if calls.name == "softmax" else _reduced

@@ -21,6 +21,7 @@ KIND = Kind(
     after=(SPECIFIC_KINDS, "unexplained_growth"),
     needs_steps=False,
     ends_runs=True,
+    is_about_peak=True,
     memory="each",
 )
 MODEL = Message(

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from pitfalls.diagnose.model import MIB, Finding, Kind, Message, Thresholds, Waste
 from pitfalls.diagnose.profile import Profile, largest_line
-from pitfalls.store.records.heap import WideData
 
 KIND = Kind(
     "redundant_data",
@@ -28,7 +27,7 @@ WINDOWS = replace(
 
 
 def check(profile: Profile) -> Iterator[Finding]:
-    for data in profile.of(WideData):
+    for data in profile.wide_data:
         message, peak = {"zeros": ZEROS, "windows": WINDOWS}.get(data.what), profile.peak
         if message and peak:
             saves_bytes = min(data.size_bytes - data.needed_bytes, peak.size_bytes)

@@ -1,23 +1,24 @@
 """A line or module gives the same values again; a module is built in every step; several backward
-passes go through the same nodes; a growing text is run whole for {LEAST_TEXT_STEPS} steps; or a
-full evaluation follows every update, which takes the higher bound."""
+passes go through the same nodes; a growing text is run whole for {LEAST_TEXT_STEPS} steps; the
+same graph is normalised again; or {LEAST_PASSES} evaluations or more take the higher bound."""
 
 from collections.abc import Iterator
+from math import prod
 
 import numpy as np
 
-from pitfalls.diagnose.model import LEAST_STEPS, Finding, Kind, Message, Thresholds, Waste
+from pitfalls.diagnose.model import Finding, Kind, Message, Thresholds, Waste
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.operators import calls_in
 from pitfalls.diagnose.profile.time import TimeView, costliest_line, seconds
 from pitfalls.store.records.autograd import RepeatedBackward
-from pitfalls.store.records.data import ModelInput
+from pitfalls.store.records.data import ModelInput, Passes, SameStructure
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.operators import StepValues, StepWork
 from pitfalls.store.records.time import StackTime
 
 LEAST_TEXT_STEPS = 16
-LEAST_PASS_BATCHES = 4
+LEAST_PASSES = 3
 ASSUMED_REDONE_SHARE = 0.5
 """Where the text grew too little to show what a short one costs."""
 _PRODUCTS = ("linear", "addmm", "matmul", "lstm", "gru")
@@ -49,11 +50,16 @@ SAME_NODES = Message(
     needs=("operators", "backward_operators", "autograd_graphs"),
 )
 EVALUATION = Message(
-    cause="The model goes through the whole of this loader after every single update.",
-    cost="{passes:,} passes in {steps:,} training steps",
-    fix="Evaluate every so many steps.",
+    cause="The script spends more time on evaluation than on training.",
+    cost="{count:,} passes or more in {steps:,} training steps",
+    fix="Evaluate less often, or on a part of the data.",
     needs=("loaders",),
     thresholds=Thresholds(time_share=0.5),
+)
+SAME_GRAPH = Message(
+    cause="The layers get the same graph in each call, and normalise it anew.",
+    fix="Normalise it once, before the loop.",
+    needs=("values",),
 )
 WHOLE_TEXT = Message(
     cause="Each call's input is the last one with more added, and the model works through all of "
@@ -78,15 +84,14 @@ def _same_calls(profile: Profile) -> Iterator[Finding]:
 
 
 def _evaluations(profile: Profile) -> Iterator[Finding]:
-    timeline = profile.timeline
-    steps = sum(x.steps for x in timeline.of_kind("training"))
-    passes = [x for x in timeline.of_kind("forward") if x.steps >= LEAST_PASS_BATCHES * steps]
-    spent = [x for loop in passes for x in profile.time.in_loop(loop.number)]
-    for loader in profile.loaders if steps >= LEAST_STEPS else ():
-        is_theirs = any(loader.place in x.stack for x in spent) or len(profile.loaders) == 1
-        if is_theirs and 0.9 * steps <= loader.starts <= 1.1 * steps + 1:
-            values, waste = {"passes": loader.starts, "steps": steps}, Waste(seconds(spent), 0.9)
-            yield Finding(EVALUATION, loader.place, values, waste, made_at=costliest_line(spent))
+    """An agent's rollouts also lie between the updates, but have no loader of their own."""
+    time, passes = profile.time, [x for x in profile.of(Passes) if x.count >= LEAST_PASSES]
+    fed = [x for x in passes if x.loader]
+    spent = time.doing("evaluate") or [x for one in fed for x in time.in_loop(one.loop)]
+    if passes and spent:
+        line, count = costliest_line(spent), max(x.count for x in passes)
+        values, waste = {"steps": profile.timeline.counted_steps}, Waste(seconds(spent), 0.9)
+        yield Finding(EVALUATION, fed[0].loader if fed else line, values, waste, line, count=count)
 
 
 def _same_results(profile: Profile, traced: StepValues) -> Iterator[Finding]:
@@ -129,11 +134,12 @@ def _whole_text(profile: Profile, work: StepWork) -> Iterator[Finding]:
     inputs = [x for x in inputs if x.stack[0] in locations]
     if len(inputs) < 2 or loop.kind != "forward" or loop.steps < LEAST_TEXT_STEPS:
         return
-    length = next((a for a, b in zip(inputs[0].shape, inputs[1].shape, strict=False) if a != b), 0)
+    first, second = inputs[0].shape, inputs[1].shape
+    axis = next((n for n, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), -1)
     # A model with a cache may be given the whole text too, and then works on its end.
-    products = (x for x in calls_in(work) if x.name in _PRODUCTS)
-    if length and any(max(x.shapes[0][:-1], default=0) >= length for x in products):
-        redone_share = _redone_share(profile.host_time, work.loop, length)
+    operands = (x.shapes[x.name == "addmm"] for x in calls_in(work) if x.name in _PRODUCTS)
+    if axis >= 0 and any(len(x) <= 3 and prod(x[:-1]) >= prod(first[: axis + 1]) for x in operands):
+        redone_share = _redone_share(profile.host_time, work.loop, first[axis])
         time_s, overlap = seconds(time.in_loop(work.loop)), profile.overlaps.get(work.loop)
         if overlap and overlap.busy_s and not overlap.waits:  # the host's time then hides the trend
             on_device = seconds(profile.arithmetic.in_loop(work.loop)) / (time_s or 1)
@@ -146,6 +152,9 @@ def check(profile: Profile) -> Iterator[Finding]:
     time, operators = profile.time, profile.operators
     yield from _same_calls(profile)
     yield from _evaluations(profile)
+    same = {line for x in profile.of(SameStructure) for line in x.stack[:1]}
+    again = [x for x in time.doing("normalize_graph") if same.intersection(x.stack)]
+    yield Finding(SAME_GRAPH, costliest_line(again), {}, Waste(seconds(again), basis="measured"))
     for repeated in profile.of(RepeatedBackward):
         backward_s = seconds(x for x in time.in_loop(repeated.loop) if x.phase == "backward")
         waste = Waste(repeated.backward_share * backward_s)

@@ -12,7 +12,7 @@ from pitfalls.diagnose.model import KIB, Explained, Finding, Kind, Message
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.heap import Heap, explained_by, share_of
 from pitfalls.diagnose.profile.holder_groups import LEAST_RISES, Growth, Key, Track, fullest
-from pitfalls.store.records.heap import Holding
+from pitfalls.store.records.heap import HOOK, Holding
 
 LEAST_CHAIN_STEPS = 4
 # A walk misses some of what a graph keeps, so growth up to this far above it is the graph's too.
@@ -44,6 +44,18 @@ KEPT_IN_TRAINING = Message(
     case="tree_lstm_graph",
 )
 KEPT_IN_EVALUATION = replace(KEPT_IN_TRAINING, case="eval_without_no_grad")
+LARGE_VALUES = replace(
+    KEPT_IN_TRAINING,
+    fix="Keep only a summary of each, such as a detached mean or count. The tensors are larger "
+    "than their graphs, so .detach() alone frees little.",
+)
+HOOKED = replace(
+    KEPT_IN_TRAINING,
+    cause="This hook refers back to the tensor that it is on. The cycle runs through autograd's "
+    "C++ objects, so the collector never frees it.",
+    fix="Give the hook only a weakref.ref, or call .remove() on its handle.",
+    case=None,
+)
 
 
 def _graph_bytes(unheld_per_step: float, holdings: Iterable[Holding | None]) -> float:
@@ -92,7 +104,7 @@ def _chained(profile: Profile, key: Key, track: Track) -> Iterator[Finding]:
         stored.place if stored else None,
         {"size": graph_bytes},
         made_at=stored.made_at if stored else None,
-        holder=holding.path,
+        holder=holding.holder,
         bytes_per_step=graph_bytes,
         growth_share=share_of(graph_bytes, live),
         total_bytes=graph_bytes * loop.steps,
@@ -113,8 +125,10 @@ def _piled_up(heap: Heap, growth: Growth) -> Iterator[Finding]:
     turns_over = not is_attribute and any(
         not x.kept for x in group.tracks[0][growth.rises[-1] :] if x
     )
+    message = KEPT_IN_TRAINING if growth.loop.kind == "training" else KEPT_IN_EVALUATION
+    message = LARGE_VALUES if kept_bytes > max(2 * graph_bytes, _WALK_SLACK_BYTES) else message
     finding = Finding(
-        KEPT_IN_TRAINING if growth.loop.kind == "training" else KEPT_IN_EVALUATION,
+        HOOKED if group.key[1].startswith(HOOK) else message,
         values={"size": kept_bytes, "until": growth.until},
         count=count,
         bytes_per_step=kept_bytes,

@@ -13,7 +13,7 @@ from itertools import islice
 
 import numpy as np
 
-from pitfalls.analysis.series import block_quantiles, steady_rate
+from pitfalls.analysis.series import block_quantiles
 from pitfalls.diagnose.model import KIB, MIB, SPECIFIC_KINDS, Explained, Finding, Kind, Message
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.heap import share_of
@@ -80,14 +80,15 @@ def _allocating_line(profile: Profile, loop: LoopSteps, bytes_per_step: float) -
 
 
 def _memory(profile: Profile, loop: LoopSteps, explained: list[Explained]) -> Finding | None:
-    growth_bytes, loops = steady_rate(loop.numbers, loop.live_bytes), profile.timeline.loops
+    (growth_bytes, steps), loops = loop.growth, profile.timeline.loops
     # What other loops add between this one's steps shows here too.
     is_interleaved = np.ptp(loop.overall_steps) > np.ptp(loop.numbers)
-    own = (x for x in explained if x.stays and (x.loop == loop.number or is_interleaved))
+    own = (x for x in explained if x.stays or steps < loop.steps)
+    own = (x for x in own if x.loop == loop.number or is_interleaved)
     left_bytes = growth_bytes - sum(
         x.bytes_per_step * loops[x.loop].steps / loop.steps for x in own
     )
-    total_bytes = left_bytes * loop.steps
+    total_bytes = left_bytes * steps
     is_costly = left_bytes >= COSTLY_BYTES_PER_STEP or total_bytes >= COSTLY_TOTAL_BYTES
     if not is_costly or left_bytes < LEAST_SHARE * growth_bytes:
         return None
@@ -98,7 +99,7 @@ def _memory(profile: Profile, loop: LoopSteps, explained: list[Explained]) -> Fi
     return Finding(
         message,
         _allocating_line(profile, loop, left_bytes),
-        {"size": left_bytes, "steps": loop.steps},
+        {"size": left_bytes, "steps": steps},
         bytes_per_step=left_bytes,
         growth_share=share_of(left_bytes, growth_bytes),
         total_bytes=total_bytes,

@@ -15,9 +15,9 @@ COSTLY_S = 5e-3
 
 KIND = Kind("unused_gradients", "slow_steps", order=220)
 NEVER_APPLIED = Message(
-    cause="Backward runs through this call, to weights that no optimizer ever changes.",
+    cause="Backward computes gradients for weights that no optimizer ever changes.",
     cost="{size:bytes} of gradients",
-    fix="Call .requires_grad_(False) on that part of the model.",
+    fix="Call .requires_grad_(False) on the weights that the optimizer is not given.",
     case="backbone_not_frozen",
     needs=("operators", "backward_operators", "autograd_graphs", "values", "time_samples"),
     superseded_by=("retained_graph",),
@@ -40,12 +40,14 @@ def check(profile: Profile) -> Iterator[Finding]:
     time_s = unused.backward_share * seconds(backward)
     activation_bytes = max((x.activation_bytes for x in profile.of(PassMemory)), default=0)
     saves_bytes = unused.size_bytes + unused.backward_share * activation_bytes
+    optimizer = None if unused.is_discarded else unused.optimizer
     yield Finding(
         DISCARDED if unused.is_discarded else NEVER_APPLIED,
-        unused.place,
+        optimizer or unused.place,
         {"size": unused.size_bytes},
         # Those of a model that trains in turn are there in its own turn anyway.
         Waste(time_s, peak_bytes=0.0 if unused.is_discarded else saves_bytes),
+        made_at=optimizer and unused.place,
         is_note=unused.size_bytes < COSTLY_GRADIENT_BYTES
         and time_s / profile.time.steps < COSTLY_S,
     )

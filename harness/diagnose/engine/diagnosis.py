@@ -109,13 +109,17 @@ def diagnosis_of(
     steps, missed = _telling_steps(run), _missed_processes(run)
     unseen = coverage.unseen_in(run)
     is_whole = steps >= LEAST_STEPS and not (errors or missed or "steps" in coverage.gaps_in(run))
-    growth_bytes, memories = sum(growing.values()), overview.memories_of(run)
+    growth_bytes, memories = sum(growing.values()), overview.memories_of(every)
     has_grown = growth_bytes >= _LEAST_GROWTH_BYTES
     return Diagnosis(
         verdict="findings" if findings else "no_findings" if is_whole else "could_not_tell",
         script=run.ending,
+        stopped_by="--steps"
+        if 0 < launch.step_limit <= steps or not launch.time_limit_s
+        else "--seconds",
         script_exit_code=launch.exit_code,
-        steps=min(steps, launch.step_limit) if run.ending == "stopped" else steps,
+        steps=min(steps, launch.step_limit or steps) if run.ending == "stopped" else steps,
+        unwatched_s=launch.unwatched_s,
         saw_training=any(x.timeline.of_kind("training") for x in run.profiles),
         findings=findings,
         notes=[x for x in found if x.is_note],

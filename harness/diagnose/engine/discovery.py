@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from graphlib import TopologicalSorter
@@ -18,15 +18,20 @@ from pitfalls.store.records.coverage import Source
 @dataclass(frozen=True)
 class Check:
     kind: Kind
-    messages: tuple[Message, ...]
+    names: Mapping[Message, str]
+    """Its messages, with the name of each one's constant."""
     run: Callable[..., Iterable[Finding]]
     about: str
 
     @classmethod
     def in_module(cls, module: ModuleType) -> Self:
-        messages = tuple(x for x in vars(module).values() if isinstance(x, Message))
+        names = {x: name for name, x in vars(module).items() if isinstance(x, Message)}
         about = " ".join(fill(module.__doc__ or "", vars(module)).split())
-        return cls(module.KIND, messages, module.check, about)
+        return cls(module.KIND, names, module.check, about)
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return tuple(self.names)
 
     @property
     def needs(self) -> tuple[Source, ...]:

@@ -1,17 +1,23 @@
 """Where the time went and what filled the peak, whether or not anything is wrong."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, get_args
 
-from pitfalls.diagnose.model import Curve, LineTime, Memory, Times
+from pitfalls.diagnose.engine.parts import Amount, parts_of
+from pitfalls.diagnose.engine.process import Checked
+from pitfalls.diagnose.model import MIB, Curve, Finding, LineBytes, LineTime, Memory, Part, Times
 from pitfalls.diagnose.profile import Profile, Run
 from pitfalls.diagnose.profile.time import scripts_time, seconds
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.memory import HOST
-from pitfalls.store.records.time import Phase, StackTime
+from pitfalls.store.records.time import TASKS, Phase, StackTime
 
 MOST_LINES = 20
 LEAST_LINE_SHARE = 0.005
+_LEAST_PART_BYTES = 4 * MIB
+"""Less is allocated too quickly for a sample to find its call."""
 
 _ByLine = defaultdict[Location | None, float]
 
@@ -24,7 +30,8 @@ def _by_phase(profile: Profile) -> tuple[dict[Phase, float], float]:
     graph_lines = {x.place for _, x in profile.operators.logged_lines if x.backward}
     times_s: dict[Phase, float] = dict.fromkeys(get_args(Phase), 0.0)
     for one in main:
-        makes_graph = one.phase == "other" and one.stack and one.stack[0] in graph_lines
+        is_own = one.phase == "other" and one.stack and not one.calls
+        makes_graph = is_own and one.stack[0] in graph_lines
         times_s["forward" if makes_graph else one.phase] += one.time_s / time.steps
     evaluation_s = max(0.0, time.total_s - seconds(main)) / time.steps
     times_s["other"] += evaluation_s
@@ -60,12 +67,14 @@ def times_of(run: Run) -> Times | None:
     time, (waiting_s, busy_s) = profile.host_time, _on_device_s(profile)
     totals_s: defaultdict[tuple[Location, Literal["steps", "set_up", "workers"]], float]
     totals_s = defaultdict(float)
+    under: defaultdict[tuple[Location, str], list[Amount]] = defaultdict(list)
 
     def add(
         spent: list[StackTime], during: Literal["steps", "set_up", "workers"], part: float
     ) -> None:
         for one in (x for x in spent if x.stack):
             totals_s[one.stack[0], during] += part * one.time_s
+            under[one.stack[0], during].append((one.calls, part * one.time_s / time.steps))
 
     own = (x for worker in profile.workers for x in (*worker.time.first_step, *worker.time.spent))
     in_workers = [x for x in own if x.stack and x.activity != "worker_wait"]
@@ -80,6 +89,7 @@ def times_of(run: Run) -> Times | None:
         add(once, "set_up", 1.0)
     for location in filter(None, busy_s or ()):
         totals_s[location, "steps"] += 0  # the host may take next to no time to queue it
+    tasks = {x.calls[0] for x in time.spent if x.calls and x.activity in TASKS}
     whole_s = max(time.total_s, sum(totals_s.values()), 1e-9)
     lines = [
         LineTime(
@@ -87,7 +97,9 @@ def times_of(run: Run) -> Times | None:
             time_s / whole_s,
             time_s / time.steps,
             during,
-            *(None if x is None or during != "steps" else x[location] for x in (waiting_s, busy_s)),
+            waiting_s[location] if waiting_s is not None and during == "steps" else None,
+            busy_s[location] if busy_s is not None and during == "steps" else None,
+            parts_of(under[location, during], tasks),
         )
         for (location, during), time_s in totals_s.items()
     ]
@@ -122,7 +134,27 @@ def curve_of(profile: Profile) -> Curve | None:
     return curve if len(steps) > 1 else None
 
 
-def memories_of(run: Run) -> list[Memory]:
+def _with_lines(memory: Memory, findings: Sequence[Finding]) -> Memory:
+    """What has piled up goes to the lines that were seen to make it."""
+    peak, grown_bytes = memory.peak, Counter[Location]()
+    for x in (x for x in findings if x.memory == peak.device):
+        if location := x.made_at or x.location:
+            grown_bytes[location] += round(
+                max(x.total_bytes, (x.growth_share or 0) * peak.kept_bytes)
+            )
+    share = min(1.0, peak.kept_bytes / (grown_bytes.total() or 1))
+    kept_bytes = Counter({location: int(share * x) for location, x in grown_bytes.items()})
+
+    def parts_at(location: Location) -> tuple[Part, ...]:
+        own = (x[1:] for x in peak.by_call if x[0] == location)
+        return parts_of([((), kept_bytes[location]), *own], least=_LEAST_PART_BYTES)
+
+    every = (Counter(dict(peak.by_line)) + kept_bytes).most_common()
+    lines = [LineBytes(location, x, parts_at(location)) for location, x in every]
+    return replace(memory, by_line=lines, unplaced_bytes=peak.kept_bytes - kept_bytes.total())
+
+
+def memories_of(processes: Sequence[Checked]) -> list[Memory]:
     """For each, that of the process that ran out, or else of the one with the highest peak."""
 
     def rank(profile: Profile) -> tuple[bool, bool, bool, int]:
@@ -130,13 +162,13 @@ def memories_of(run: Run) -> list[Memory]:
         size_bytes = profile.peak.size_bytes if profile.peak else 0
         return bool(profile.failure), is_main and profile.memory != HOST, is_main, size_bytes
 
-    every = sorted((x for one in run.profiles for x in one.each_memory), key=rank, reverse=True)
+    findings = {x: one.findings for one in processes for x in one.profile.each_memory}
     found: dict[str, Memory] = {}
-    for profile in every:
+    for profile in sorted(findings, key=rank, reverse=True):
         memory = profile.failure or (profile.peak and Memory(profile.peak))
         known = found.get(profile.memory)
         if not memory:
             continue
         if not known or (not known.has_run_out and memory.peak.size_bytes > known.peak.size_bytes):
-            found[profile.memory] = memory
+            found[profile.memory] = _with_lines(memory, findings[profile])
     return list(found.values())

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from pitfalls.diagnose.engine.advice import advised
 from pitfalls.diagnose.engine.discovery import Check
 from pitfalls.diagnose.engine.thresholds import apply_thresholds, as_felt_by
 from pitfalls.diagnose.model import Finding, Saving
@@ -28,7 +29,8 @@ def _findings_of(check: Check, profile: Profile, earlier: tuple[Finding, ...]) -
             raise ValueError("a message must be a constant of its check")
         for template in (message.cause, message.cost, message.fix):
             finding.filled(template)  # a bad one fails here, and not in the report
-        if priced := apply_thresholds(replace(finding, kind=check.kind), profile):
+        finding = advised(replace(finding, kind=check.kind), check.names[message], profile)
+        if priced := apply_thresholds(finding, profile):
             yield priced
 
 

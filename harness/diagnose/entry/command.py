@@ -1,6 +1,7 @@
 """`pitfalls diagnose`, and `pitfalls report` on what it kept: arguments and exit codes."""
 
 import argparse
+import math
 import os
 import sys
 from contextlib import nullcontext
@@ -9,6 +10,7 @@ from pathlib import Path
 from pitfalls.diagnose.engine.accepted import accepted_for
 from pitfalls.diagnose.engine.diagnosis import diagnosis_of
 from pitfalls.diagnose.entry.conclusion import conclude
+from pitfalls.diagnose.entry.news import News
 from pitfalls.diagnose.launch.script import run_script, scratch_folder
 from pitfalls.diagnose.launch.target import SOURCE_SUFFIXES, target_of
 from pitfalls.diagnose.model import GOOD_ENDINGS, Diagnosis
@@ -18,13 +20,15 @@ from pitfalls.errors import COULD_NOT_TELL_EXIT_CODE, UsageError
 from pitfalls.files import write_to_users_path
 from pitfalls.output import outliving_the_reader
 from pitfalls.store.diagnosis_folder import PAGE_NAME, REPORT_NAME, DiagnosisFolder, Launch
+from pitfalls.store.folder import RunFolder
 
 SCRIPT_FAILED_EXIT_CODE = 3
 _USAGE = (
-    "pitfalls diagnose [--steps N] [--json FILE] [--out DIR] [--ignore KIND] [--strict] "
-    "[--all-notes] [NAME=value ...] (script.py | notebook.ipynb | -m module | command) [args ...]"
+    "pitfalls diagnose [--steps N] [--seconds N] [--after N] [--json FILE] [--out DIR] "
+    "[--ignore KIND] [--strict] [--all-notes] [NAME=value ...] "
+    "(script.py | notebook.ipynb | -m module | command) [args ...]"
 )
-_TAKE_A_VALUE = ("--steps", "--json", "--out", "--ignore")
+_TAKE_A_VALUE = ("--steps", "--seconds", "--after", "--json", "--out", "--ignore")
 
 
 def _parse(arguments: list[str], parser_class: type[argparse.ArgumentParser]) -> argparse.Namespace:
@@ -35,6 +39,12 @@ def _parse(arguments: list[str], parser_class: type[argparse.ArgumentParser]) ->
         allow_abbrev=False,
     )
     parser.add_argument("--steps", type=int, metavar="N", help="stop the script after N steps")
+    parser.add_argument(
+        "--seconds", type=float, metavar="N", help="stop the script after N seconds of watching"
+    )
+    parser.add_argument(
+        "--after", type=float, default=0, metavar="N", help="leave the first N seconds unwatched"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the report as JSON")
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="write report.html, and keep the recording"
@@ -59,6 +69,10 @@ def _parse(arguments: list[str], parser_class: type[argparse.ArgumentParser]) ->
         parser.error("name a script, a command, or -m and a module")
     if options.steps is not None and options.steps < 1:
         parser.error("--steps must be at least 1")
+    if options.seconds is not None and not 0 < options.seconds < math.inf:
+        parser.error("--seconds must be a number above 0")
+    if not 0 <= options.after < math.inf:
+        parser.error("--after must be a number of seconds, 0 or more")
     return options
 
 
@@ -100,13 +114,20 @@ def diagnose(arguments: list[str], parser_class: type[argparse.ArgumentParser]) 
     options = _parse(arguments, parser_class)
     target = target_of(["-m"] * options.is_module + options.argv)
     accepted = accepted_for(target.file, options.ignore)
-    launch = Launch(step_limit=options.steps or 0, target=target.name, accepted=accepted)
+    launch = Launch(
+        step_limit=options.steps or 0,
+        time_limit_s=options.seconds or 0,
+        unwatched_s=options.after,
+        target=target.name,
+        accepted=accepted,
+    )
     if options.json:
         _check_json_path(options.json, target.command)
     with nullcontext(options.out) if options.out else scratch_folder() as path:
         folder = DiagnosisFolder(path)
         with folder.claimed():
-            run_script(target, folder, launch, is_kept=bool(options.out))
+            news = News(folder, launch, target.folder)
+            run_script(target, folder, launch, is_kept=bool(options.out), on_poll=news.look_if_due)
             diagnosis = conclude(folder, launch, target.folder)
     with outliving_the_reader():
         try:
@@ -126,7 +147,9 @@ def report_again(options: argparse.Namespace) -> int:
     (path,) = options.runs
     if options.json:
         _check_json_path(options.json, [str(file) for file in path.glob("diagnosis.json")])
+    is_locked = RunFolder(path).is_locked()
     launch, recordings = DiagnosisFolder(path).load()
+    launch.is_running = is_locked and launch.exit_code is None
     diagnosis = diagnosis_of(launch, recordings)
     with outliving_the_reader():
         try:

@@ -1,5 +1,6 @@
 """Runs the script as it would run by itself, and keeps an eye on its processes from outside."""
 
+import math
 import os
 import signal
 import subprocess
@@ -20,6 +21,8 @@ from pitfalls.signals import end_with_parent, handling, stop_signals
 from pitfalls.store.diagnosis_folder import DiagnosisFolder, Launch
 
 _STOP_GRACE_S = 5.0
+_LAST_STEP_S = 10.0
+"""For how long past --seconds a step may go on."""
 
 
 @dataclass(frozen=True)
@@ -49,17 +52,24 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(name)
 
 
+def _end_s(launch: Launch, started_s: float) -> float:
+    return started_s + launch.unwatched_s + (launch.time_limit_s or math.inf)
+
+
 def _start(
     target: Target,
     folder: DiagnosisFolder,
-    step_limit: int,
+    launch: Launch,
+    started_s: float,
     unattended: Unattended | None,
     is_kept: bool,
 ) -> "subprocess.Popen[bytes]":
     settings: dict[str, object] = {
         "folder": str(folder.path.resolve()),
         "start_folder": target.folder,
-        "step_limit": step_limit,
+        "step_limit": launch.step_limit,
+        "watches_from_s": started_s + launch.unwatched_s if launch.unwatched_s else 0,
+        "stops_at_s": _end_s(launch, started_s),
         "is_kept": is_kept,
         **(unattended.settings if unattended else {}),
     }
@@ -87,13 +97,14 @@ def run_script(
     unattended: Unattended | None = None,
     *,
     is_kept: bool = False,
+    on_poll: Callable[[], None] = lambda: None,
 ) -> Ended:
     """What comes of it goes into `launch` and the folder."""
     with closing(Relay(target.command)) as relay:
         started_s = time.monotonic()
-        child = _start(target, folder, launch.step_limit, unattended, is_kept)
+        child = _start(target, folder, launch, started_s, unattended, is_kept)
         with handling(RELAYED, relay.hear):
-            launch.pid = child.pid
+            launch.pid, launch.is_running = child.pid, True
             folder.write_launch(launch)
             family = Family(child.pid, folder)
             stopped_s, is_late = None, False
@@ -103,6 +114,7 @@ def run_script(
                 now_s = time.monotonic()
                 family.poll()
                 if launch.exit_code is not None:
+                    launch.is_running = False
                     break
                 relay.pass_on(family.root, family.members)
                 if unattended:
@@ -110,6 +122,11 @@ def run_script(
                     if now_s > unattended.deadline_s and not is_late:
                         is_late, stopped_s = True, now_s
                         family.send(signal.SIGINT)
+                is_overdue = now_s > _end_s(launch, started_s) + _LAST_STEP_S
+                if is_overdue and not (stopped_s or folder.stopped_pids()):
+                    launch.was_late, stopped_s = True, now_s
+                    family.send(signal.SIGINT)
+                on_poll()
                 # The others may wait for ever for a child or a thread that --steps has ended.
                 if any(pid is None or not is_running(pid) for pid in folder.stopped_pids()):
                     stopped_s = stopped_s or now_s

@@ -16,13 +16,15 @@ from pitfalls.diagnose.profile.timeline import Timeline
 from pitfalls.store.diagnosis_folder import Launch, Recording
 from pitfalls.store.records import Record
 from pitfalls.store.records.data import Loader, ModelInput
+from pitfalls.store.records.heap import WideData
 from pitfalls.store.records.location import Location
-from pitfalls.store.records.memory import HOST, MainMemory, OutOfMemory, Peak
+from pitfalls.store.records.memory import HOST, MainMemory, OutOfMemory, Peak, PeakArray, PeakArrays
 from pitfalls.store.records.operators import Sample
 from pitfalls.store.records.process import Identity, Step, Stopped
 from pitfalls.store.records.time import Contention, DeviceTime, TimeSamples
 
 _R = TypeVar("_R", bound=Record)
+_NEAR_PEAK_SHARE = 0.8
 
 
 def largest_line(peak: Peak) -> Location | None:
@@ -46,6 +48,8 @@ class Run:
 
     @cached_property
     def ending(self) -> Ending:
+        if self.launch.is_running or self.launch.was_late:
+            return "running" if self.launch.is_running else "stopped"
         code, stopped = self.launch.exit_code, {x.pid for x in self.recordings if x.last(Stopped)}
         # Once --steps has ended a child or a thread, what becomes of the rest is our doing.
         if stopped and (code == 0 or stopped != {self.launch.pid} or (code or 0) < 0):
@@ -139,6 +143,26 @@ class Profile:
     @property
     def peak(self) -> Peak | None:
         return self.last(Peak)
+
+    @property
+    def peak_arrays(self) -> Sequence[PeakArray]:
+        """Empty unless they were looked at near the host's peak, and in its line."""
+        seen, peak = self.last(PeakArrays), self.peak
+        if seen and peak and peak.device == HOST and peak.stack[:1] == [seen.place]:
+            return seen.arrays if seen.size_bytes >= _NEAR_PEAK_SHARE * peak.size_bytes else ()
+        return ()
+
+    @cached_property
+    def wide_data(self) -> tuple[WideData, ...]:
+        """What the loop's variables hold, and what was only there at the peak."""
+        lasting = self.of(WideData)
+        brief = (
+            WideData(what, x.place, x.name, x.size_bytes, round(share * x.size_bytes))
+            for x in self.peak_arrays
+            for what, share in [x.redundancy or ("data", 1)]
+            if what != "data" and all(x.size_bytes != y.size_bytes for y in lasting)
+        )
+        return (*lasting, *brief)
 
     @cached_property
     def loaders(self) -> tuple[Loader, ...]:

@@ -134,7 +134,7 @@ class Heap:
             finding,
             location=stored.place if stored else None,
             made_at=stored.made_at if stored else None,
-            holder=finding.holder or group.largest.path,
+            holder=finding.holder or group.largest.holder,
             total_bytes=growth.total(kept_per_step),
             growth_share=share_of(kept_per_step, self.process_growth(growth)),
         )

@@ -13,6 +13,7 @@ COSTLY_S_PER_STEP = 4e-4
 COSTLY_S = 2.0
 """In all, for steps that are too quick for that."""
 LEAST_SAMPLES = 6
+_LEAST_STRETCHES = 3
 
 
 def seconds(spent: Iterable[StackTime]) -> float:
@@ -71,6 +72,11 @@ class TimeView:
 
     def doing(self, activity: Activity) -> list[StackTime]:
         return self.where(lambda x: x.activity == activity)
+
+    def recurs(self, activity: Activity) -> bool:
+        """Each stretch of samples is about as long as all before it, so once would be in one."""
+        having = (x for x in self.stretches if any(y.activity == activity for y in x.spent))
+        return len(list(having)) >= _LEAST_STRETCHES
 
     def in_phase(self, *phases: Phase) -> list[StackTime]:
         return self.where(lambda x: x.phase in phases)

@@ -7,12 +7,14 @@ from types import MappingProxyType
 
 import numpy as np
 
-from pitfalls.analysis.series import Series
+from pitfalls.analysis.series import Series, steady_rate
 from pitfalls.store.diagnosis_folder import Recording
 from pitfalls.store.records.heap import HeapSnapshot
 from pitfalls.store.records.process import LoopKind, Step
 
 _WARM_UP_STEPS = 3
+_LEAST_LATE_STEPS = 100
+_LEAST_LATE_RECORDS = 12
 
 
 def read_only(values: Iterable[float]) -> Series:
@@ -42,6 +44,19 @@ class LoopSteps:
     @cached_property
     def times_s(self) -> Series:
         return read_only(x.time_s for x in self.records if x.time_s)
+
+    @cached_property
+    def growth(self) -> tuple[float, int]:
+        """The steady bytes per step, and for how many steps: all, or those since a late start."""
+        span, levels = self.steps, self.live_bytes
+        rate = steady_rate(self.numbers, levels)
+        while not rate and (span := span // 2) >= _LEAST_LATE_STEPS:
+            is_late = self.numbers > self.steps - span
+            if _LEAST_LATE_RECORDS <= is_late.sum() < len(levels):
+                rate = steady_rate(self.numbers[is_late], levels[is_late])
+                # Under the earlier highs, it is one tooth of a saw.
+                rate *= bool(levels[-1] - levels[~is_late].max() >= rate * span / 2)
+        return rate, span
 
     def share_of_step(self, time_s: float) -> float:
         """Of the latest steps. 0 if none was timed."""

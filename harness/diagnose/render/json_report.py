@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from pitfalls.devices import device_type
-from pitfalls.diagnose.model import Diagnosis, Finding, LineTime, Memory
+from pitfalls.diagnose.model import Diagnosis, Finding, LineTime, Memory, Part
 from pitfalls.diagnose.render.wording import cause_of, cost_of, fix_of
 from pitfalls.store.records.location import Location, file_and_cell
 
@@ -18,6 +18,10 @@ def _location_json(location: Location | None) -> dict[str, Any]:
     return {"file": file, "cell": cell, "line": location.line, "code": location.code}
 
 
+def _parts_json(parts: tuple[Part, ...], key: str) -> list[dict[str, Any]]:
+    return [{"name": x.name, key: x.amount, "parts": _parts_json(x.parts, key)} for x in parts]
+
+
 def _line_json(line: LineTime) -> dict[str, Any]:
     figures = {"share": line.share, "time_per_step_s": line.time_per_step_s}
     return {
@@ -26,6 +30,7 @@ def _line_json(line: LineTime) -> dict[str, Any]:
         "during": line.during,
         "waiting_s": line.waiting_s,
         "device_s": line.device_s,
+        "parts": _parts_json(line.parts, "time_per_step_s"),
     }
 
 
@@ -39,8 +44,9 @@ def _peak_json(memory: Memory) -> dict[str, Any]:
         "stack": list(map(_location_json, peak.stack)),
         "by_kind": peak.by_kind,
         "by_line": [
-            {**_location_json(location), "bytes": size_bytes}
-            for location, size_bytes in peak.by_line
+            _location_json(x.location)
+            | {"bytes": x.size_bytes, "parts": _parts_json(x.parts, "bytes")}
+            for x in memory.by_line
         ],
         "ran_out": memory.has_run_out,
         "requested_bytes": memory.requested_bytes,
@@ -55,6 +61,7 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
         **_location_json(finding.location),
         **{f"made_at_{key}": made_at[key] for key in ("file", "cell", "line")},
         "holder": finding.holder,
+        "setting": finding.setting,
         "memory": finding.memory,
         "process": finding.process,
         "cause": cause_of(finding),

@@ -1,8 +1,9 @@
 """Where a script's time went and what filled its peak, as text for a terminal."""
 
 import textwrap
+from collections.abc import Iterator
 
-from pitfalls.diagnose.model import Diagnosis, LineTime, Memory, Times
+from pitfalls.diagnose.model import Diagnosis, LineTime, Memory, Part, Times
 from pitfalls.diagnose.render.wording import on_memory
 from pitfalls.report.markup import printable
 from pitfalls.store.records.location import Location
@@ -13,6 +14,8 @@ _FURTHER_LINES = 2
 _LEAST_KIND_BYTES = 1024
 """Adam keeps its counts of steps on the host."""
 _LEAST_SHOWN_SHARE = 0.02
+_LEAST_PART_SHARE = 0.05
+UNPLACED = "piled up over the steps, at no known line"
 FEW_SAMPLES = 30
 _NOTABLE_PROBE_SHARE = 0.1
 _CODE_WIDTH = 60
@@ -34,6 +37,19 @@ def _row(figures: str, location: Location, remark: str = "") -> str:
         else location.code[: _CODE_WIDTH - 3] + "..."
     )
     return printable(f"   {figures}  {location.file}:{location.line}{remark}: {code}")
+
+
+def shown_parts(
+    parts: tuple[Part, ...], whole: float, level: int = 1
+) -> Iterator[tuple[int, Part]]:
+    """Each with its level under the line. `whole` is the step's time, or the peak."""
+    for part in (x for x in parts if x.amount >= _LEAST_PART_SHARE * whole > 0):
+        yield level, part
+        yield from shown_parts(part.parts, whole, level + 1)
+
+
+def _part_row(figures: str, level: int, part: Part) -> str:
+    return printable(f"   {figures}  {'  ' * level}{part.name}")
 
 
 def about_device(times: Times) -> str:
@@ -79,6 +95,11 @@ def _time_text(times: Times) -> str:
         if line.share >= _LEAST_SHOWN_SHARE or (line.device_s or 0) > _LEAST_SHOWN_SHARE * step_s:
             figures = f"{line.share:>4.0%} {_time(line.time_per_step_s):>8}"
             rows.append(_row(figures, line.location, remark_on(line)))
+            whole_s = line.time_per_step_s / (line.share or 1)
+            rows += (
+                _part_row(f"{x.amount / whole_s:>4.0%} {_time(x.amount):>8}", level, x)
+                for level, x in shown_parts(line.parts, whole_s)
+            )
     return "\n".join(rows)
 
 
@@ -98,9 +119,13 @@ def _peak_text(memory: Memory, has_device: bool, most_lines: int) -> str:
     ]
     if memory.requested_bytes and peak.stack:
         rows.append(_row(f"{_size(memory.requested_bytes):>13}", peak.stack[0], " (refused)"))
-    for location, size_bytes in peak.by_line[:most_lines]:
-        if size_bytes >= _LEAST_SHOWN_SHARE * peak.size_bytes:
-            rows.append(_row(f"{_size(size_bytes):>13}", location))
+    for line in memory.by_line[:most_lines]:
+        if line.size_bytes >= _LEAST_SHOWN_SHARE * peak.size_bytes:
+            rows.append(_row(f"{_size(line.size_bytes):>13}", line.location))
+            parts = shown_parts(line.parts, peak.size_bytes)
+            rows += (_part_row(f"{_size(x.amount):>13}", level, x) for level, x in parts)
+    if memory.unplaced_bytes > _LEAST_PART_SHARE * peak.size_bytes:
+        rows.append(f"   {_size(memory.unplaced_bytes):>13}  {UNPLACED}")
     return "\n".join(row for row in rows if row.strip())
 
 

@@ -7,15 +7,22 @@ from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
-from pitfalls.diagnose.model import Diagnosis, Finding, Memory, Times
+from pitfalls.diagnose.model import Diagnosis, Finding, Memory, Part, Times
 from pitfalls.diagnose.render import wording
-from pitfalls.diagnose.render.overview import FEW_SAMPLES, about_device, remark_on, reserved_text
+from pitfalls.diagnose.render.overview import (
+    FEW_SAMPLES,
+    UNPLACED,
+    about_device,
+    remark_on,
+    reserved_text,
+    shown_parts,
+)
 from pitfalls.diagnose.render.plots import pictures_of
 from pitfalls.report.markup import printable, templates
 from pitfalls.store.diagnosis_folder import Excerpt, Launch
 from pitfalls.store.privacy import as_unicode, scrub, scrub_value
 from pitfalls.store.records.location import Location
-from pitfalls.units import format_quantity
+from pitfalls.units import Unit, format_quantity
 
 _MOST_LINES = 10
 _LEAST_SHARE = 0.01
@@ -27,6 +34,8 @@ class _Bar:
     value: str
     share: float
     code: str = ""
+    parts: "tuple[tuple[int, _Bar], ...]" = ()
+    """Each with its level."""
 
 
 @cache
@@ -69,6 +78,13 @@ def _shown(bars: Iterable[_Bar]) -> list[_Bar]:
     return [bar for bar in bars if bar.share >= _LEAST_SHARE][:_MOST_LINES]
 
 
+def _part_bars(parts: tuple[Part, ...], whole: float, unit: Unit) -> tuple[tuple[int, _Bar], ...]:
+    return tuple(
+        (level, _Bar("", format_quantity(x.amount, unit), x.amount / whole, printable(x.name)))
+        for level, x in shown_parts(parts, whole)
+    )
+
+
 def _time_view(times: Times) -> dict[str, Any]:
     step_s, set_up = sum(times.by_phase.values()), format_quantity(times.set_up_s, "s")
     about = f"Steps of {format_quantity(step_s, 's')}, and {set_up} outside them, imports apart."
@@ -86,6 +102,7 @@ def _time_view(times: Times) -> dict[str, Any]:
                 format_quantity(x.time_per_step_s, "s"),
                 x.share,
                 printable(x.location.code),
+                _part_bars(x.parts, x.time_per_step_s / (x.share or 1), "s"),
             )
             for x in times.by_line
         ),
@@ -95,9 +112,11 @@ def _time_view(times: Times) -> dict[str, Any]:
 def _peak_view(memory: Memory) -> dict[str, Any]:
     peak = memory.peak
 
-    def bar(label: str, size_bytes: int, code: str = "") -> _Bar:
-        share = size_bytes / max(1, peak.size_bytes)
-        return _Bar(label, format_quantity(size_bytes, "bytes"), share, printable(code))
+    def bar(label: str, size_bytes: int, code: str = "", parts: tuple[Part, ...] = ()) -> _Bar:
+        size, share = format_quantity(size_bytes, "bytes"), size_bytes / max(1, peak.size_bytes)
+        return _Bar(
+            label, size, share, printable(code), _part_bars(parts, peak.size_bytes, "bytes")
+        )
 
     about = f"{format_quantity(peak.size_bytes, 'bytes')} {wording.on_memory(peak.device)}"
     about += reserved_text(memory)
@@ -106,10 +125,13 @@ def _peak_view(memory: Memory) -> dict[str, Any]:
     if memory.requested_bytes:
         about += f" A request for {format_quantity(memory.requested_bytes, 'bytes')} was refused."
     kinds = sorted(peak.by_kind.items(), key=lambda pair: -pair[1])
+    lines = [
+        bar(_where(x.location), x.size_bytes, x.location.code, x.parts) for x in memory.by_line
+    ]
     return {
         "about": about,
         "groups": _shown(bar(name.replace("_", " "), x) for name, x in kinds),
-        "lines": _shown(bar(_where(location), x, location.code) for location, x in peak.by_line),
+        "lines": _shown([*lines, bar(UNPLACED, memory.unplaced_bytes)]),
     }
 
 

@@ -42,7 +42,9 @@ def cost_of(finding: Finding) -> str:
 
 
 def fix_of(finding: Finding) -> str:
-    return " ".join(x.filled(x.message.fix) for x in (finding, *finding.also))
+    return " ".join(
+        dict.fromkeys(x.advice or x.filled(x.message.fix) for x in (finding, *finding.also))
+    )
 
 
 def _saving(saving: Saving) -> str | None:
@@ -85,6 +87,7 @@ def fields_of(finding: Finding, has_device: bool) -> dict[str, str]:
         "in": finding.process,
         "held by": finding.holder,
         "made at": where(finding.made_at),
+        "setting": finding.setting,
         "change": finding.location and f"{where(finding.location)}: {finding.location.code}",
         "fix": fix_of(finding),
         "saves": _saving(finding.saving),
@@ -113,11 +116,13 @@ def summary(diagnosis: Diagnosis) -> str:
 
 def _ending(diagnosis: Diagnosis) -> str | None:
     code = diagnosis.script_exit_code
+    if diagnosis.script == "running":
+        return "The script is still running. This is what was seen so far."
     if code is None:
         return "The diagnosis was cut short. This is what was seen up to then."
     return {
         "finished": None,
-        "stopped": "The script was stopped by --steps.",
+        "stopped": f"The script was stopped by {diagnosis.stopped_by}.",
         "failed": "The script failed. This is what was seen up to then.",
         "interrupted": "The script was interrupted. This is what was seen up to then.",
         "killed": f"The script was killed by signal {-code}. This is what was seen up to then.",
@@ -127,7 +132,10 @@ def _ending(diagnosis: Diagnosis) -> str | None:
 def remarks(diagnosis: Diagnosis) -> list[str]:
     """What a reader must know before the findings."""
     head = [EMULATED_NOTICE * is_emulated(diagnosis.gpu), _ending(diagnosis)]
-    if diagnosis.script == "stopped" and not diagnosis.saw_training:
+    if diagnosis.unwatched_s:
+        head.append(f"Its first {diagnosis.unwatched_s:g} s were left unwatched, by --after.")
+    by_steps = diagnosis.script == "stopped" and diagnosis.stopped_by == "--steps"
+    if by_steps and not diagnosis.saw_training:
         head.append(NO_TRAINING)
     if (diagnosis.growth_bytes or 0) >= _NOTABLE_GROWTH_BYTES:
         growth = format_quantity(diagnosis.growth_bytes, "bytes")
@@ -144,6 +152,11 @@ def remarks(diagnosis: Diagnosis) -> list[str]:
         )
     head += [printable(f"Refused a comment at {text}") for text in diagnosis.refused_comments]
     return list(filter(None, head))
+
+
+def news_line(finding: Finding, steps: int) -> str:
+    at = f" at {where(finding.location)}" if finding.location else ""
+    return printable(f"pitfalls: by step {steps}, {finding.kind.name}{at}: {cost_of(finding)}")
 
 
 def silenced_line(finding: Finding) -> str:

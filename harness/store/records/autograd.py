@@ -77,6 +77,8 @@ class UnusedGradients(Record, tag="UnusedGradients", keeps="series"):
     """Of the sampled step's backward time, the part that led only to them."""
     is_discarded: bool
     """An optimizer has these weights, but they are cleared before it steps."""
+    optimizer: Location | None = None
+    """The line that built the latest one."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class ModelInput(Record, tag="ModelInput", keeps="series"):
 
 
 @dataclass(frozen=True)
-class Loader(Record, tag="Loader", keeps="series"):
+class Loader(Record, tag="Loader", keeps="series", by=("place",)):
     """Totals for the DataLoaders that one line iterates over."""
 
     place: Location | None
@@ -38,6 +38,23 @@ class Loader(Record, tag="Loader", keeps="series"):
     on_accelerator: bool = False
     whole_data: int | None = None
     """A digest of the data set, if this is one of several ranks and its sampler gives all of it."""
+
+
+@dataclass(frozen=True)
+class Passes(Record, tag="Passes", keeps="latest", by=("loop",)):
+    """How often a loop of module calls has run between the training's steps."""
+
+    loop: int
+    count: int
+    loader: Location | None
+    """The line that starts a DataLoader for each pass, if one does."""
+
+
+@dataclass(frozen=True)
+class SameStructure(Record, tag="SameStructure", keeps="series"):
+    """Each of the first calls from a stack got the same indices, sparse tensors and objects."""
+
+    stack: list[Location]
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from pitfalls.store.records import Record
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.memory import HOST
 
+HOOK = "<hook>"
+"""In a variable's place, for what only autograd's hooks hold."""
 Bound = Literal["capped", "replayed", "dataset"]
 
 
@@ -34,6 +36,12 @@ class Holding:
     device_bytes: dict[str, int] = field(default_factory=dict)
     """The part of its size that is on each device."""
     graph_device_bytes_per_step: dict[str, float] = field(default_factory=dict)
+    name: str | None = None
+    """What the user would call it, if that is not its path."""
+
+    @property
+    def holder(self) -> str:
+        return self.name or self.path
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,8 @@ class Stored(Record, tag="Stored", keeps="latest", by=("scope", "path")):
     place: Location
     made_at: Location | None = None
     in_module: bool = False
+    is_only_reduced: bool = False
+    """By the source, all that reads the items ends in a sum, an argmax or the like."""
 
 
 @dataclass(frozen=True)

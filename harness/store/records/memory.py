@@ -1,6 +1,6 @@
 """What filled the peak, and the levels of live memory around it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pitfalls.store.records import Record
@@ -36,6 +36,33 @@ class Peak(Record, tag="Peak", keeps="latest", by=("device",)):
     gpu: str | None = None
     reserved_bytes: int | None = None
     """The most that a device's allocator has held, in use or not."""
+    by_call: list[tuple[Location, list[str], int]] = field(default_factory=list)
+    """The lines' bytes again, by the library functions and modules under each."""
+    kept_bytes: int = 0
+    """What piled up over the host's steps. Samples cannot tell its lines, so it is in none."""
+    calls: list[str] = field(default_factory=list)
+    """Under the innermost line of its stack."""
+
+
+@dataclass(frozen=True)
+class PeakArray:
+    name: str
+    shape: list[int]
+    size_bytes: int
+    place: Location | None
+    """Of its last assignment."""
+    is_read: bool
+    """By the line that was running."""
+    redundancy: tuple[Literal["data", "zeros", "windows"], float] | None
+
+
+@dataclass(frozen=True)
+class PeakArrays(Record, tag="PeakArrays", keeps="latest"):
+    """The large variables of the innermost function, just after the host's memory was so high."""
+
+    size_bytes: int
+    place: Location
+    arrays: list[PeakArray]
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class LoopDropped(Record, tag="LoopDropped", keeps="latest", by=("loop",)):
 
 
 @dataclass(frozen=True)
-class Step(Record, tag="Step", keeps="series"):
+class Step(Record, tag="Step", keeps="series", by=("loop",)):
     """Very quick steps, and those of a very long run, are not all recorded."""
 
     loop: int
@@ -83,7 +83,7 @@ class Unseen(Record, tag="Unseen", keeps="latest", by=("what",)):
 
 @dataclass(frozen=True)
 class Stopped(Record, tag="Stopped", keeps="latest"):
-    """By --steps."""
+    """By --steps or --seconds."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Where the time went."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pitfalls.store.records import Record
@@ -22,6 +22,8 @@ Activity = Literal[
     "row_lookup",
     "load",
     "save",
+    "evaluate",
+    "normalize_graph",
     "deep_copy",
     "collective",
     "buffers",
@@ -33,6 +35,8 @@ Activity = Literal[
     "library",
 ]
 """What a library was doing for the user's line. `workers` is starting or ending a loader's."""
+TASKS: tuple[Activity, ...] = ("save", "evaluate")
+"""The calls of their samples begin at the function that has this job."""
 WAITS: tuple[Activity, ...] = ("device_wait", "empty_cache", "scaler", "probe_wait")
 """For an accelerator. `scaler` is a GradScaler's look at the gradients, and the last is ours."""
 
@@ -51,6 +55,8 @@ class StackTime:
     """In which the thread was on no core."""
     interpreted: int = 0
     """Samples that found Python moving through the user's code, and not in one long call."""
+    calls: list[str] = field(default_factory=list)
+    """The library functions and modules under the innermost line, outermost first."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import os
 import time
 
 from pitfalls.store.records import Record
+from pitfalls.store.records.compaction import compacted
 from pitfalls.store.records.process import Header
 
 RECORDING_VERSION = 3
@@ -12,6 +13,7 @@ PROCESSES_FOLDER = "processes"
 SNAPSHOT_SUFFIX = ".pickle"
 STOP_SUFFIX = ".stopped"
 CUT_SUFFIX = ".cut.jsonl"
+_LEAST_COMPACTED_BYTES = 2 * 2**20
 _encode = json.JSONEncoder(separators=(",", ":"), default=vars).encode
 
 
@@ -25,6 +27,7 @@ class RecordingWriter:
     def __init__(self, folder: str) -> None:
         self._stem = os.path.join(folder, PROCESSES_FOLDER, f"{time.time_ns()}-{os.getpid()}")
         self._pending = bytearray()
+        self._written_bytes, self._most_bytes = 0, _LEAST_COMPACTED_BYTES
         self.created_s = time.monotonic()
         self.add(Header(RECORDING_VERSION, os.getpid()))
 
@@ -39,6 +42,21 @@ class RecordingWriter:
         """What an OSError leaves unwritten goes out with the next flush."""
         if self._pending:
             self._append(self._pending, os.O_CREAT)
+        if self._written_bytes > self._most_bytes:
+            self._compact()
+
+    def _compact(self) -> None:
+        self._most_bytes = 2 * self._written_bytes  # in case the disk is full
+        with open(f"{self._stem}.jsonl", "rb") as file:
+            before = file.readlines()
+        lines = compacted(before)
+        with open(f"{self._stem}.new", "wb") as file:
+            file.writelines(lines)
+        # The other thread may have written meanwhile.
+        if os.path.getsize(f"{self._stem}.jsonl") == sum(map(len, before)):
+            os.replace(f"{self._stem}.new", f"{self._stem}.jsonl")
+            self._written_bytes = sum(map(len, lines))
+            self._most_bytes = max(_LEAST_COMPACTED_BYTES, 2 * self._written_bytes)
 
     def write_now(self, record: Record) -> None:
         """For another thread. It fails unless a flush has begun the file with its header."""
@@ -48,7 +66,9 @@ class RecordingWriter:
         descriptor = os.open(f"{self._stem}.jsonl", os.O_WRONLY | os.O_APPEND | flags, 0o666)
         try:
             while lines:
-                del lines[: os.write(descriptor, lines)]
+                written_bytes = os.write(descriptor, lines)
+                del lines[:written_bytes]
+                self._written_bytes += written_bytes
         finally:
             os.close(descriptor)
 

@@ -4,7 +4,7 @@ Its arguments are what it does, and the step from which it does that.
 """
 
 import cProfile
-import logging
+import ctypes
 import os
 import pstats
 import signal
@@ -73,7 +73,7 @@ def interrupts(step):
         return "interrupted"
 
 
-profile, calls, said, logging.kept = cProfile.Profile(), [], [], []
+profile, calls, said = cProfile.Profile(), [], []
 action, start = globals()[sys.argv[1]], int(sys.argv[2])
 model = mlp()
 optimizer = torch.optim.Adam(model.parameters())
@@ -82,5 +82,5 @@ for step in range(60):
         said.append(action(step - start))
     model(torch.randn(64, 16)).square().mean().backward()
     optimizer.step()
-    logging.kept.append(bytearray(2_000_000))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(bytearray(2_000_000)))
 print(said, digest(model), sys.getprofile() is None)

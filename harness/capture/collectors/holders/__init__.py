@@ -130,6 +130,7 @@ class Holders(Collector):
             entries=inventory.entries[key[0], container] if container else 0,
             bound=tally.newest.bound,
             device_bytes={name: x for name, x in tally.bytes_by_memory.items() if name != HOST},
+            name=before.name if before else tally.name,
         )
         old_numbers = track.node_numbers
         track.identities, track.node_numbers = identities, numbers

@@ -6,6 +6,7 @@ from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from pitfalls.capture.collectors.holders.reductions import is_only_reduced
 from pitfalls.capture.collectors.holders.uses import Unread, Uses
 from pitfalls.capture.compat.frames import variables_of
 from pitfalls.capture.compat.stacks import has_other_users_thread
@@ -41,6 +42,10 @@ def _fingerprint(value: Any) -> tuple[object, ...]:
     if base in VALUES:
         return id(value), base.__sizeof__(value)
     return id(value), *(version_of(x) for x in arrays_in(value) if is_tensor(x))
+
+
+def _last_name(key: Key) -> str:
+    return "".join(re.findall(r"(?:^|\.)(\w+)", re.sub(r"\[.*?\]", "", key[1]))[-1:])
 
 
 def _line_of_cache(tally: Tally) -> Line | None:
@@ -167,7 +172,7 @@ class PathWatch:
         if look.ran is None:
             self.changed_unseen = True
             return
-        if has_other_users_thread() and not self._is_named_in(look.ran, look):
+        if (has_others := has_other_users_thread()) and not self._is_named_in(look.ran, look):
             return
         for label, key in zip(self._labels[depth + 1 :], self._keys[depth + 1 :], strict=True):
             if next(arrays_in(child), None) is None:
@@ -177,7 +182,9 @@ class PathWatch:
             return
         self.rank, self.line, self.code = rank, look.ran, look.frame.f_code
         arrays.sort(key=lambda x: is_tensor(x) and bool(tensor_field(x, "requires_grad")))
-        origin = origins.of(arrays[-1], look.ran) if arrays else Origin(None)
+        origin = (
+            origins.of(arrays[-1], None if has_others else look.ran) if arrays else Origin(None)
+        )
         if origin.line or rank != _ADDED:  # one that is older than the trace was updated in place
             self.origin = origin._replace(line=origin.line or look.ran)
 
@@ -208,7 +215,9 @@ class Stores:
             has_room = (
                 waiting.steps > _CLOSE_STEPS if waiting else len(self._watches) < _MOST_WATCHES
             )
-            if attempts < most and (line := _line_of_cache(suspect.tally)):
+            if attempts < most and (
+                line := suspect.tally.scope.line or _line_of_cache(suspect.tally)
+            ):
                 self._attempts[key] = _MOST_COSTLY_ATTEMPTS
                 self._recorder.add(Stored(*key, self._recorder.locate(line)))
             elif attempts < most and has_room:
@@ -233,7 +242,7 @@ class Stores:
 
     def _await_read(self, key: Key, watch: PathWatch, line: Line, loop: Loop) -> None:
         if loop.kind == "forward" and watch.is_costly:
-            name = re.findall(r"(?:^|\.)(\w+)", re.sub(r"\[.*?\]", "", key[1]))[-1]
+            name = _last_name(key)
             by_name = watch.code and line[1] in lines_loading(watch.code, name)
             interruptions = self._tracer.interruptions
             self._uses.await_read(Unread(key, name, line, loop, interruptions, bool(by_name)))
@@ -257,10 +266,11 @@ class Stores:
             before = watch.line, watch.origin
             watch.check(look, self._origins)
             if watch.line and (watch.line, watch.origin) != before:
-                made_at = self._recorder.locate(watch.origin.line)
-                self._recorder.add(
-                    Stored(*key, self._recorder.locate(watch.line), made_at, watch.origin.in_module)
-                )
+                locate = self._recorder.locate
+                place, made_at = locate(watch.line), locate(watch.origin.line)
+                tree = self._recorder.syntax_of(watch.line[0]) if watch.is_costly else None
+                is_reduced = bool(tree and is_only_reduced(tree, _last_name(key), watch.line[1]))
+                self._recorder.add(Stored(*key, place, made_at, watch.origin.in_module, is_reduced))
 
     def close(self) -> None:
         self._watches.clear()

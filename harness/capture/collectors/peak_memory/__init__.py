@@ -8,6 +8,7 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
+from pitfalls.capture.collectors.peak_memory.arrays import ArraysAtPeak
 from pitfalls.capture.collectors.peak_memory.failures import failure_behind, sample_at
 from pitfalls.capture.collectors.peak_memory.records import PeakRecords
 from pitfalls.capture.compat.device import memory_of
@@ -19,13 +20,14 @@ from pitfalls.capture.events import Backward, Collector, ModuleCall
 from pitfalls.capture.heap.models import Models, input_tensors, state_of
 from pitfalls.capture.heap.sizes import array_bytes
 from pitfalls.capture.recorder import Recorder
-from pitfalls.capture.sampling.ledger import NEW_PEAK_RATIO, CountedBytes, Ledger, MemoryState
+from pitfalls.capture.sampling.ledger import KEPT, NEW_PEAK_RATIO, CountedBytes, Ledger, MemoryState
 from pitfalls.capture.sampling.memory_tracker import COUNTED_STEPS
 from pitfalls.capture.sampling.sampler import Sampler
 from pitfalls.capture.sampling.step_metrics import StepMetrics
 from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.steps.call_sites import CallSite
 from pitfalls.capture.steps.finder import Loop, StepFinder
+from pitfalls.capture.tracing.tracer import Guard
 from pitfalls.capture.user_code import Line, user_lines
 from pitfalls.store.records.memory import Levels, MainMemory, PassMemory
 
@@ -52,11 +54,13 @@ class PeakMemory(Collector):
         scheduler: Scheduler,
         models: Models,
         metrics: StepMetrics,
+        guard: Guard,
     ) -> None:
         self._recorder, self._finder, self._sampler = recorder, finder, sampler
         self._scheduler, self._models, self._metrics = scheduler, models, metrics
         self._tracker, self._records = sampler.tracker, PeakRecords(recorder, sampler.tracker)
-        sampler.on_sample = self._records.on_sample
+        self._arrays = ArraysAtPeak(recorder, sampler.tracker.host, guard)
+        sampler.on_sample = self._on_sample
         self._tracker.devices.on_peak = self._keep_snapshot
         self._counts_left = _MOST_COUNTS
         self._start_step = self._passes = self._host_top_bytes = 0
@@ -66,9 +70,17 @@ class PeakMemory(Collector):
         self._tops_before: dict[Loop, dict[Ledger, MemoryState | None]] = {}
         self._last_peaks_bytes: dict[Ledger, int] = {}
         self._main = self._tracker.host
+        self._levelled: set[Loop] = set()
+        self._rested: set[Loop] = set()
         self._has_failed = False
 
+    def _on_sample(self, is_new_peak: bool) -> None:
+        self._records.on_sample(is_new_peak)
+        if is_new_peak:
+            self._arrays.on_new_peak()
+
     def close(self) -> None:
+        self._arrays.close()
         self._tracker.devices.history.close()
 
     def _keep_snapshot(self, snapshot: Snapshot) -> None:
@@ -173,11 +185,12 @@ class PeakMemory(Collector):
                 ledger.recent_top_bytes = 0
             if self._counts_left > 0:
                 self._count()
-        elif loop.steps == COUNTED_STEPS + 1:
+        elif loop.steps > COUNTED_STEPS and loop not in self._levelled:
+            self._levelled.add(loop)
             for ledger in tracker.ledgers:
                 self._recorder.add(self._levels(loop, ledger))
         for ledger in () if tracker.is_in_pass else tracker.ledgers:
-            self._count_what_stays(ledger)
+            self._count_what_stays(ledger, loop)
         self._write(is_last=False)
 
     def _levels(self, loop: Loop, ledger: Ledger) -> Levels:
@@ -188,7 +201,7 @@ class PeakMemory(Collector):
         place = self._recorder.locate(lines[0]) if lines else None
         return Levels(loop.number, top.size_bytes if top else 0, step_bytes, place, ledger.name)
 
-    def _count_what_stays(self, ledger: Ledger) -> None:
+    def _count_what_stays(self, ledger: Ledger, loop: Loop) -> None:
         """Between two steps, and beside the model: data, workspaces and leaks."""
         last, is_host = self._metrics.last, ledger is self._tracker.host
         if is_host and (self._metrics.live_source == "rss" or not last.live_bytes):
@@ -202,6 +215,11 @@ class PeakMemory(Collector):
         ledger.known = known._replace(other_bytes=other_bytes) if level_bytes else known
         if is_host:
             self._host_top_bytes = max(self._host_top_bytes, level_bytes)
+        if is_host and level_bytes > 0:
+            with self._tracker.lock:
+                is_first = loop.steps <= COUNTED_STEPS or loop not in self._rested
+                ledger.rest_at(level_bytes, is_first=is_first)
+            self._rested.add(loop)
         # A device's peak is exact, so it has what this very step has left behind.
         if peak and not is_host and peak.size_bytes != self._last_peaks_bytes.get(ledger):
             self._last_peaks_bytes[ledger] = peak.size_bytes
@@ -222,7 +240,14 @@ class PeakMemory(Collector):
             host = self._tracker.host
             if host.peak and self._host_top_bytes > NEW_PEAK_RATIO * host.peak.size_bytes:
                 # The steps have gone on climbing since the last sample.
-                host.peak = replace(host.peak, size_bytes=self._host_top_bytes, known=host.known)
+                by_origin = Counter(host.peak.by_origin)
+                by_origin[KEPT] += self._host_top_bytes - host.peak.size_bytes
+                host.peak = replace(
+                    host.peak,
+                    size_bytes=self._host_top_bytes,
+                    known=host.known,
+                    by_origin=by_origin,
+                )
             self._write(is_last=True)
 
     def on_error(self, frame: FrameType | None, error: BaseException) -> None:
@@ -230,4 +255,4 @@ class PeakMemory(Collector):
         if failure is not None and not (self._has_failed and frame is None):
             self._has_failed = True
             self._count()
-            self._records.write_failure(failure, sample_at(failure.error, user_lines(frame)))
+            self._records.write_failure(failure, sample_at(failure.error, frame))

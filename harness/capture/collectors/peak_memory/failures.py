@@ -1,14 +1,17 @@
 """What an error says of an allocation that failed."""
 
 import re
+from itertools import takewhile
 from math import prod
+from types import FrameType
 from typing import NamedTuple
 
 import numpy as np
 
 from pitfalls.capture.compat.torch_names import RUN_BACKWARD
+from pitfalls.capture.sampling.library_calls import calls_in
 from pitfalls.capture.sampling.stack_samples import StackSample
-from pitfalls.capture.user_code import Line, is_user_file
+from pitfalls.capture.user_code import is_user_file, stack, user_lines
 from pitfalls.store.records.time import Phase
 from pitfalls.units import parse_size_bytes
 
@@ -55,13 +58,19 @@ def failure_behind(error: BaseException | None) -> Failure | None:
     return None
 
 
-def sample_at(error: BaseException, outer_lines: tuple[Line, ...]) -> StackSample:
-    lines, entry = list(outer_lines)[::-1], error.__traceback__
+def sample_at(error: BaseException, frame: FrameType | None) -> StackSample:
+    lines, entry = list(user_lines(frame))[::-1], error.__traceback__
+    under = [
+        *takewhile(lambda x: not is_user_file(x.co_filename), (x.f_code for x in stack(frame)))
+    ]
+    under.reverse()
     phase: Phase = "other"
     while entry is not None:
         code = entry.tb_frame.f_code
+        under.append(code)
         if is_user_file(code.co_filename):
+            under.clear()
             lines.append((code.co_filename, entry.tb_lineno))
         phase = "backward" if code.co_name == RUN_BACKWARD else phase
         entry = entry.tb_next
-    return StackSample(tuple(lines[::-1]), phase, None)
+    return StackSample(tuple(lines[::-1]), phase, None, calls_in(under))

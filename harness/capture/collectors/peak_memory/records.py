@@ -7,12 +7,13 @@ from pitfalls.capture.collectors.peak_memory.failures import Failure
 from pitfalls.capture.collectors.peak_memory.kinds import by_kind
 from pitfalls.capture.errors import tolerating
 from pitfalls.capture.recorder import Recorder
-from pitfalls.capture.sampling.ledger import Ledger, MemoryState
+from pitfalls.capture.sampling.ledger import KEPT, Ledger, MemoryState
 from pitfalls.capture.sampling.memory_tracker import MemoryTracker
 from pitfalls.capture.sampling.stack_samples import StackSample
 from pitfalls.store.records.memory import OutOfMemory, Peak
 
 _NAMED_LINES = 8
+_NAMED_CALLS = 128
 _RECORDED_RISE_RATIO = 1.1
 # Enough to be killed for, and so worth a write from the sampler's thread.
 _ALARMING_BYTES = 256 * 2**20
@@ -75,6 +76,7 @@ class PeakRecords:
     def _described(self, ledger: Ledger, moment: MemoryState, *, is_rising: bool = False) -> Peak:
         locate, (sample, part, _) = self._recorder.locate, moment.when
         largest = Counter(moment.by_line).most_common(_NAMED_LINES)
+        origins = Counter(moment.by_origin).most_common(_NAMED_CALLS)
         is_main = ledger is self._tracker.main
         kinds = by_kind(moment, ledger.most_counted, self.ends_higher)
         if not is_main and not ledger.known.parameter_bytes:  # no pass runs there
@@ -91,4 +93,7 @@ class PeakRecords:
             is_rising,
             None if ledger is self._tracker.host else self._tracker.device.product_name,
             ledger.reserved_bytes,
+            [(locate(line), list(calls), x) for (line, calls), x in origins if line],
+            moment.by_origin.get(KEPT, 0),
+            list(sample.calls),
         )
