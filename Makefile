@@ -13,10 +13,10 @@ has_gpu = $(shell $(BIN)/python -c 'import torch; print("yes" * torch.cuda.is_av
 # On a GPU one at a time, or each would time the other's kernels too.
 CUDA_PYTEST = $(if $(has_gpu),$(PYTEST) -n 0,CUDA_EMULATOR_DEVICES=2 tests/cuda_emulator/run $(PYTEST))
 
-.PHONY: help install bench test test-cuda test-all lint calibrate diagnoses reference docs site
+.PHONY: help install bench test test-cuda test-all test-frameworks lint calibrate diagnoses reference docs site
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
 
 install: $(VENV)/.installed ## Set up .venv with the pitfalls command
 
@@ -32,6 +32,10 @@ test-cuda: $(VENV)/.installed-dev ## Run the others, on a GPU if there is one an
 test-all: $(VENV)/.installed-dev ## Run both, with the slow tests and each case's remedies
 	$(PYTEST) -m 'not gpu' --thorough
 	$(CUDA_PYTEST) -m gpu --thorough
+
+# In an environment of their own, which the other tests must not see. One at a time, as findings go by shares of time.
+test-frameworks: $(VENV)/frameworks/.installed ## Run diagnose on real Trainer, Lightning and the like
+	env -u PYTHONDONTWRITEBYTECODE $(VENV)/frameworks/bin/pytest -q --frameworks -m frameworks tests/test_frameworks.py
 
 # mypy and import-linter cannot follow the editable install, so they check a tree of links with the installed layout.
 lint: $(VENV)/.installed-dev ## Run ruff and strict mypy, and check the layers and that the docs are current
@@ -75,3 +79,8 @@ $(VENV)/.installed-site: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev,site]'
 	@touch $(VENV)/.installed $(VENV)/.installed-site $@
+
+$(VENV)/frameworks/.installed: pyproject.toml tests/scripts/frameworks/requirements.txt
+	$(PYTHON) -m venv $(VENV)/frameworks
+	$(VENV)/frameworks/bin/pip install --quiet --editable '.[dev]' -r tests/scripts/frameworks/requirements.txt
+	@touch $@

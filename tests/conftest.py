@@ -19,12 +19,14 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="also what CI has no time for")
+    parser.addoption("--frameworks", action="store_true", help="also with the real frameworks")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("thorough"):
-        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
-        items[:] = [x for x in items if not x.get_closest_marker("slow")]
+    for option, marker in (("thorough", "slow"), ("frameworks", "frameworks")):
+        if not config.getoption(option):
+            config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker(marker)])
+            items[:] = [x for x in items if not x.get_closest_marker(marker)]
 
 
 def pytest_runtest_setup(item):

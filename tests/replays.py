@@ -4,6 +4,7 @@
     python tests/replays.py record NAME ...   run these again, on a quiet machine
 
 A name is that of a file in tests/data/replays, without its suffix, or a new one of the same form.
+Those of the frameworks need the environment of `make test-frameworks`.
 """
 
 import ast
@@ -14,6 +15,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import frameworks
 from helpers import ROOT
 from recordings import watched_in_fork
 
@@ -24,6 +26,8 @@ from pitfalls.store.diagnosis_folder import DiagnosisFolder
 
 REPLAYS = ROOT / "tests" / "data" / "replays"
 SCRIPTS = ROOT / "tests" / "scripts"
+ADVICE = SCRIPTS / "costs" / "advice.py"
+TWINS = ("faulty", "fixed")
 NAMES = sorted(path.name.removesuffix(".tar.xz") for path in REPLAYS.glob("*.tar.xz"))
 _MARK = re.compile(r"# <(\w+)(?: (\S+))?$")
 
@@ -55,6 +59,13 @@ def script_runs():
     return runs
 
 
+def advice_runs():
+    """By name, the function of each fault and of its fix."""
+    functions = (x for x in ast.parse(ADVICE.read_text()).body if isinstance(x, ast.FunctionDef))
+    names = [x.name for x in functions if not x.name.startswith("_")]
+    return {f"advice.{name}.{twin}": [name, twin] for name in names for twin in TWINS}
+
+
 def loaded(name, replays=REPLAYS):
     """Its launch and its recordings."""
     with tempfile.TemporaryDirectory() as folder, tarfile.open(replays / f"{name}.tar.xz") as tar:
@@ -84,6 +95,12 @@ def record(name):
         folder = Path(scratch) / "out"
         if name.startswith("case."):
             diagnose_case(*name.split(".")[1:], folder)
+        elif name.startswith("framework."):
+            frameworks.diagnosed(Path(scratch), *name.split(".")[1:])
+        elif name.startswith("advice."):
+            fails = "out_of_memory" in name and name.endswith(".faulty")
+            ending = "failed" if fails else "finished"
+            watched_in_fork(folder, ADVICE, *advice_runs()[name], ending=ending)
         else:
             path, arguments, _ = script_runs()[name]
             watched_in_fork(folder, path, *arguments)

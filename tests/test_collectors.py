@@ -270,7 +270,7 @@ def test_a_collector_records_its_evidence(run, kind, is_expected, watch, tmp_pat
 
 def test_every_collector_has_a_live_test():
     names = {x.name for x in pkgutil.iter_modules(collectors.__path__)}
-    assert names - {row[0] for row in EVIDENCE} == {"weights"}  # which the tests of coverage have
+    assert names - {row[0] for row in EVIDENCE} == {"weights", "frameworks"}  # tested elsewhere
 
 
 def test_a_collector_has_no_public_method_that_no_event_would_call():

@@ -148,6 +148,13 @@ def test_running_out_is_told_apart_by_its_cause(cause, watch_loop):
     assert "memory_spike" not in {x.kind.name for x in said.findings}
 
 
+@pytest.mark.parametrize("is_faulty", [True, False])
+def test_timing_with_events_needs_no_synchronize(is_faulty, watch_loop):
+    said = watch_loop("torch.cuda.synchronize()" if is_faulty else "torch.Event('cuda').record()")
+    waits = [x.message.cause for x in (*said.findings, *said.notes) if x.kind.name == "host_sync"]
+    assert [x.split()[0] for x in waits] == ["synchronize()"] * is_faulty
+
+
 def test_a_block_leaves_out_what_was_there_before_and_a_higher_earlier_peak(tmp_path):
     ending = """import pitfalls
 data = mib(64); mib(256); train(2)

@@ -5,7 +5,8 @@ import sys
 from functools import cache
 
 import pytest
-from replays import NAMES, REPLAYS, loaded, marks_of, report_of, script_runs
+from frameworks import FAULTS
+from replays import NAMES, REPLAYS, TWINS, advice_runs, loaded, marks_of, report_of, script_runs
 
 from pitfalls.catalogue.discovery import built_in_cases
 from pitfalls.diagnose.engine.diagnosis import diagnosis_of
@@ -32,7 +33,8 @@ def replayed(name):
 
 def test_every_script_and_every_case_has_its_recording():
     cases = {f"case.{case}.{variant}" for case in CASES for variant in ("buggy", "fixed")}
-    assert set(NAMES) == RUNS.keys() | cases
+    frameworks = {f"framework.{name}.{twin}" for name in FAULTS for twin in TWINS}
+    assert set(NAMES) == RUNS.keys() | advice_runs().keys() | cases | frameworks
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -99,8 +101,8 @@ def test_a_buggy_variant_is_named_with_its_own_case(case, kind, code):
     assert any(code in x.location.code for x in own), findings
 
 
-def test_every_kind_that_a_finished_run_on_a_cpu_can_have_is_found_in_some_replay():
+def test_every_kind_that_a_run_on_a_cpu_can_have_is_found_in_some_replay():
     found = {
         x.kind.name for name in NAMES for one in replayed(name).findings for x in (one, *one.also)
     }
-    assert set(kind_names()) - found == {"host_sync", "out_of_memory", "unused_reserve"}
+    assert set(kind_names()) - found == {"host_sync", "unused_reserve"}

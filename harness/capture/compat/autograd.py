@@ -39,10 +39,10 @@ def saved_tensor(node: Any, name: str) -> Any:
         return None
 
 
-def incoming_bytes(node: Any, index: int) -> int:
-    """Of the gradient that an autograd node gets at that input."""
+def incoming_size(node: Any, index: int) -> tuple[int, int]:
+    """The elements of the gradient that a node gets at that input, and each one's bytes."""
     described = node._input_metadata[index]
-    return int(math.prod(described.shape) * described.dtype.itemsize)
+    return int(math.prod(described.shape)), int(described.dtype.itemsize)
 
 
 def saved_setting(node: Any, name: str) -> Any:

@@ -14,7 +14,7 @@ import torch
 
 from pitfalls.capture.compat.autograd import (
     can_read_saved_tensors,
-    incoming_bytes,
+    incoming_size,
     node_number,
     saved_tensors,
 )
@@ -57,11 +57,11 @@ class Graph:
     weights: dict[int, Any] = field(default_factory=dict)
 
 
-def gradient_bytes(graph: Graph) -> dict[int, int] | None:
-    """What each node will write for its children. None where torch does not tell."""
+def gradient_sizes(graph: Graph) -> dict[int, list[tuple[int, int]]] | None:
+    """What each node will write, as elements and their bytes. None where torch does not tell."""
     try:
         return {
-            number: sum(incoming_bytes(*edge) for edge in node.next_functions if edge[0])
+            number: [incoming_size(*edge) for edge in node.next_functions if edge[0]]
             for number, node in graph.nodes.items()
         }
     except (AttributeError, IndexError, RuntimeError) as error:

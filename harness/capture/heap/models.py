@@ -98,6 +98,16 @@ class Models:
     def parameters(self) -> dict[int, Any]:
         return {id(x): x for module in self.modules for x in tensors_of(module)} | self.optimized()
 
+    def item_bytes(self) -> int:
+        """Of the first floating weight of the latest module, which its activations likely share."""
+        tables = (
+            attributes_of(x).get(PARAMETERS) for one in self.modules[-1:] for x in modules_in(one)
+        )
+        types = (
+            tensor_field(x, "dtype") for table in tables for x in _values(table) if is_tensor(x)
+        )
+        return next((x.itemsize for x in types if x and x.is_floating_point), 4)
+
     def may_waste_gradients(self) -> bool:
         """Optimizers take turns, or a weight that none of them has gets gradients."""
         if len(self.optimizers) != 1:

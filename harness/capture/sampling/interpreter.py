@@ -1,5 +1,6 @@
 """The two settings of Python that the sampler changes. The script is shown its own values."""
 
+import ctypes
 import gc
 import sys
 from gc import get_threshold, set_threshold
@@ -8,10 +9,21 @@ from sys import getswitchinterval, setswitchinterval
 from pitfalls.capture.patches import Undo, patch
 
 # Values that no script chooses, so that a setting itself says whose it is.
-_QUICK_INTERVAL_S = 21e-6
+_QUICK_INTERVAL_S = 3e-6
 _UNREACHED = (2**31 - 2,)
 _ROUNDING_S = 1e-7
 """Python cuts an interval to whole microseconds."""
+_PR_SET_TIMERSLACK = 29
+
+
+def wake_on_time() -> None:
+    """For this thread alone. Linux lets a wait for the GIL run 50 µs over.
+
+    By then a short operator has dropped the GIL and taken it back, which starts the wait anew. So
+    nearly all samples would fall into the longest operator.
+    """
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 class GcPause:

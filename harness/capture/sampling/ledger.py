@@ -86,6 +86,7 @@ class Ledger:
         self.most_counted = CountedBytes()
         self.peak: MemoryState | None = None
         self.level_bytes = self.recent_top_bytes = 0
+        self.has_peaked_in_step = False
         self.own_bytes = 0
         """The most that a probe is holding just now."""
         self.idle_bytes: int | None = None
@@ -123,12 +124,13 @@ class Ledger:
             self._blocks.fall(-change_bytes)
         self._expected_bytes = 0 if is_first else max(0, level_bytes - self._rested_bytes)
         self.level_bytes = self._rested_bytes = level_bytes
+        self.has_peaked_in_step = False
         self._resting = self._blocks.copy() if is_first else self._resting
 
     def note_top(self, when: When) -> None:
         scripts_bytes = self.level_bytes - self.own_bytes
         if self.peak is None or scripts_bytes > NEW_PEAK_RATIO * self.peak.size_bytes:
-            self.peak = self.moment(when)
+            self.peak, self.has_peaked_in_step = self.moment(when), True
 
     def moment(self, when: When) -> MemoryState:
         by_origin, by_line = +self._blocks.by_origin, Counter[Line | None]()

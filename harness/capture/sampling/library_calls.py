@@ -32,7 +32,6 @@ def _named(codes: Iterable[CodeType]) -> Iterator[str]:
 def calls_in(codes: Sequence[CodeType], module: Calls = ()) -> Calls:
     """`codes` lie under the line, outermost first. `module` is the innermost one that runs."""
     at = [n for n, code in enumerate(codes) if code.co_qualname == MODULE_CALL]
-    if at:
-        return (*_named(codes[: at[0]]), *module, *_named(codes[at[-1] :]))
-    calls = tuple(_named(codes))
-    return () if all(x.startswith(_TORCH) for x in calls) else calls
+    outer = (*_named(codes[: at[0]]), *module) if at else ()
+    inner = tuple(_named(codes[at[-1] if at else 0 :]))
+    return outer if all(x.startswith(_TORCH) for x in inner) else outer + inner

@@ -90,8 +90,7 @@ class MemoryTracker:
         if not self.is_climbing and self._credit_s < self._reading_s:
             return False
         before, self._resident_bytes = self.host.peak, resident_bytes
-        # Otherwise the rise may be that of any call since the last reading.
-        self.observe_host(sample if self.is_climbing else sample._replace(calls=()))
+        self.observe_host(sample)
         self._credit_s -= 0 if self.is_climbing else self._reading_s
         return self.host.peak is not before
 
@@ -108,7 +107,9 @@ class MemoryTracker:
         if self.joins_late:
             host.count_as_new(live_bytes, least_bytes)
         if sample.activity != "import":
-            host.note_level(live_bytes, sample)
+            # A sample finds the call only while that fills its memory, which set-up may do later.
+            is_filling = self.is_climbing and self.part != "set_up"
+            host.note_level(live_bytes, sample if is_filling else sample._replace(calls=()))
             host.note_top(self.when(sample))
 
     def count_older_weights(self) -> None:

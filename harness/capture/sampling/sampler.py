@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from time import perf_counter, sleep
 
 from pitfalls.capture.compat.stacks import CopiedFrame, has_gil, instructions_by_thread, stack_of
-from pitfalls.capture.sampling.interpreter import GcPause, QuickSwitches
+from pitfalls.capture.sampling.interpreter import GcPause, QuickSwitches, wake_on_time
 from pitfalls.capture.sampling.memory_tracker import MemoryTracker
 from pitfalls.capture.sampling.stack_samples import (
     StackSample,
@@ -175,6 +175,7 @@ class Sampler:
             # A signal that the script has blocked must not find a taker here.
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             try:
+                wake_on_time()
                 self._keep_sampling(switches, pause)
             except Exception as error:
                 self._on_fault(error)

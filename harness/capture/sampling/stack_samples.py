@@ -39,6 +39,8 @@ _OTHER: dict[str, Work] = {"": NOTHING}
 _LOOP_CODES = frozenset(
     code for name, code in dis.opmap.items() if "BACKWARD" in name or name == "RESUME"
 )
+_FUSED_COMPARISON = dis.opmap["COMPARE_OP"] if sys.version_info < (3, 12) else None
+_COMPARISON_BYTES = 6
 _UNSPLIT = ("import", "compile")
 _READS = ("item", "cpu")
 _CALLING = frozenset(
@@ -149,4 +151,7 @@ def position_in_users_code(call: CopiedFrame) -> tuple[int, int, bool] | None:
     code, _, instruction = call
     if _roles.get(code.co_filename) is not _USERS:
         return None
-    return id(code), instruction, code.co_code[instruction] in _LOOP_CODES
+    raw = code.co_code
+    # Python 3.11 fuses a comparison of numbers with the jump after it.
+    jump = instruction + _COMPARISON_BYTES * (raw[instruction] == _FUSED_COMPARISON)
+    return id(code), instruction, raw[jump] in _LOOP_CODES

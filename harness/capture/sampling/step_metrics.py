@@ -26,6 +26,8 @@ class StepMetrics:
         self._memory, self._device = memory, device
         self._resident_offset_bytes = 0 if memory.live_source == "rss" else None
         self._readings = self._slow_readings = 0
+        self._has_opened = False
+        """Stale counts would then make a steady rise look like stairs."""
         self._last_reading_s = perf_counter()
 
     @property
@@ -75,10 +77,12 @@ class StepMetrics:
         devices = {name: x[:2] for name, x in self._device.usage().items()}
         with tolerating(OSError):  # the script may have run out of descriptors
             live_bytes = self._timed_live_bytes()
-            if number <= _DENSE_STEPS or self._readings % _SLOW_READS_EVERY == 0:
-                if self.live_source != "rss":  # which has Python's small objects in it already
-                    blocks = sys.getallocatedblocks()
+            is_due = number <= _DENSE_STEPS or self._readings % _SLOW_READS_EVERY == 0
+            if is_due and self.live_source != "rss":  # which has Python's small objects in it
+                blocks = sys.getallocatedblocks()
+            if is_due or self._has_opened:
                 descriptors = len(os.listdir("/dev/fd"))
+                self._has_opened = descriptors > (last.descriptors or descriptors)
         collected = sum(generation["collected"] for generation in gc.get_stats())
         self.last = Step(
             loop, number, time_s, live_bytes, blocks, descriptors, collected, input_shapes, devices

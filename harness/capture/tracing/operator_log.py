@@ -171,6 +171,8 @@ class LoggedStep:
     node_times_s: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     """Filled in when the log ends."""
     is_whole: bool = False
+    usual_item_bytes: int = 4
+    item_bytes: dict[int, int] = field(default_factory=dict)
 
 
 def _added_up(operators: list[Operator]) -> list[Calls]:
@@ -208,4 +210,5 @@ def work_by_line(
         for line, runs in Counter(step.lines).items()
         if line
     ]
-    return StepWork(step.loop, lines, step.is_whole)
+    others = {count: x for count, x in step.item_bytes.items() if x != step.usual_item_bytes}
+    return StepWork(step.loop, lines, step.is_whole, step.usual_item_bytes, others)

@@ -7,7 +7,7 @@ from math import prod
 
 from pitfalls.diagnose.model import MIB, Finding, Kind, Message, Waste
 from pitfalls.diagnose.profile import Profile
-from pitfalls.diagnose.profile.operators import ITEM_BYTES, calls_in, elements
+from pitfalls.diagnose.profile.operators import calls_in, elements
 from pitfalls.diagnose.profile.time import TimeView, seconds
 from pitfalls.store.records.autograd import GraphShape
 from pitfalls.store.records.coverage import Source
@@ -56,7 +56,7 @@ def _picks(time: TimeView, work: StepWork, line: LineWork) -> Iterator[Finding]:
     count = sum(x.count for x in nodes)
     if count >= LEAST_PICKS and largest >= LEAST_PICKED_FROM:
         waste = Waste(time.backward_s(work, nodes), 0.95)
-        yield Finding(message, line.place, {"size": largest * ITEM_BYTES}, waste, count=count)
+        yield Finding(message, line.place, {"size": work.size_bytes(largest)}, waste, count=count)
 
 
 def _gathered(time: TimeView, work: StepWork, line: LineWork) -> Iterator[Finding]:
@@ -68,8 +68,8 @@ def _gathered(time: TimeView, work: StepWork, line: LineWork) -> Iterator[Findin
         is_view &= all(x.name == "gather" for x in every if elements(x) == count)
         has_view_node = any(x.name.startswith("Expand") for y in work.lines for x in y.backward)
         if is_view and has_view_node and count >= LEAST_GATHER_RATIO * prod(calls.shapes[-1]):
-            values = {"shape": calls.shapes[0], "size": count * ITEM_BYTES}
-            waste = Waste(time.backward_s(work, nodes), 0.9, count * ITEM_BYTES)
+            values = {"shape": calls.shapes[0], "size": work.size_bytes(count)}
+            waste = Waste(time.backward_s(work, nodes), 0.9, work.size_bytes(count))
             yield Finding(GATHERED, line.place, values, waste)
 
 

@@ -3,13 +3,13 @@ handles. Filling a preallocated list counts.
 
 A note if bounded or by design, or under {COSTLY_BYTES_PER_STEP:bytes} a step,
 {COSTLY_ENTRY_BYTES:bytes} an entry, {COSTLY_TOTAL_BYTES:bytes} in all and {COSTLY_HANDLES:,}
-handles. What is by design, and only ever reduced, is judged by its part in the peak.
+handles. What is by design, and only ever reduced, is a finding if it is most of the peak.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pitfalls.diagnose.model import KIB, MIB, Finding, Kind, Message, Waste
+from pitfalls.diagnose.model import KIB, MIB, Finding, Kind, Message, Thresholds, Waste
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.holder_groups import Growth
 from pitfalls.units import format_quantity
@@ -55,6 +55,7 @@ REDUCED = replace(
     BY_DESIGN,
     cause="{what} All that reads them later only reduces them.",
     fix="Reduce each item as it is made, and keep only that summary.",
+    thresholds=Thresholds(peak_bytes=32 * MIB),
 )
 REPLAYED = replace(
     LEAK,
@@ -97,8 +98,12 @@ def _judged(profile: Profile, growth: Growth, is_one_buffer: bool) -> Iterator[F
         slows_over_time=has_handles,
     )
     if is_by_design and (stored := heap.stored(growth.group.key)) and stored.is_only_reduced:
-        waste = Waste(peak_bytes=total_bytes, basis="measured")
-        finding = replace(finding, message=REDUCED, waste=waste, is_note=not is_costly)
+        # With the copy that joining them makes.
+        size_bytes = min(2 * total_bytes, profile.peak.by_kind["other"] if profile.peak else 0)
+        if is_costly and profile.peak and size_bytes > profile.peak.size_bytes / 2:
+            finding = replace(
+                finding, message=REDUCED, waste=Waste(peak_bytes=size_bytes), is_note=False
+            )
     yield heap.attributed(finding, growth, kept_bytes)
 
 

@@ -10,7 +10,6 @@ from pitfalls.diagnose.model import MIB, SPECIFIC_KINDS, Finding, Kind, Message,
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.operators import (
     ELEMENTWISE,
-    ITEM_BYTES,
     PRODUCTS,
     calls_after,
     elements,
@@ -80,6 +79,7 @@ WHOLE = Message(
 
 def _whole(profile: Profile, found: Sequence[Finding]) -> Iterator[Finding]:
     spike, read = spike_of(profile, found), [x for x in profile.peak_arrays if x.is_read]
+    spike = None if spike and spike.large_input else spike  # that call is the place to batch
     array = max(read, key=lambda x: x.size_bytes, default=None)
     if spike and array and (count := spike.excess_bytes / array.size_bytes) >= LEAST_COPIES:
         waste = Waste(peak_bytes=spike.excess_bytes - array.size_bytes, is_in_steps=False)
@@ -107,7 +107,7 @@ def _attention(profile: Profile, work: StepWork, line: LineWork, calls: Calls) -
         in_layer = any(x.activity == "layer" for x in profile.time.at(line.place))
         message = ATTENTION_WEIGHTS if in_layer and "mean" in names else ATTENTION
         # Backward keeps each layer's weights, and works on two more such matrices at a time.
-        matrices, size_bytes = calls.count + 2 if line.backward else 2, prod(shape) * ITEM_BYTES
+        matrices, size_bytes = calls.count + 2 if line.backward else 2, work.size_bytes(prod(shape))
         waste = Waste(peak_bytes=matrices * size_bytes)
         yield Finding(message, line.place, {"calls": calls, "size": size_bytes}, waste)
 
@@ -115,32 +115,28 @@ def _attention(profile: Profile, work: StepWork, line: LineWork, calls: Calls) -
 def _allocated_elements(peak: Peak | None, work: StepWork, line: LineWork, calls: Calls) -> int:
     """Of any other operator's result: what the next one reads, if the line allocated that much."""
     allocated_bytes = dict(peak.by_line).get(line.place, 0) if peak else 0
-    if (
-        allocated_bytes < Thresholds().peak_bytes
-        or not calls.shapes[0]
-        or calls.name.startswith(_LAYERS)
-    ):
+    if allocated_bytes < Thresholds().peak_bytes or not calls.shapes[0]:
         return 0
     later = calls_after(work, calls)
     count = elements(later[0]) if later else 0
     is_new = all(any(x is y for y in later) for _, x in readers_of(work, count))
-    return count if is_new and allocated_bytes >= 0.8 * count * ITEM_BYTES else 0
+    return count if is_new and allocated_bytes >= 0.8 * work.size_bytes(count) else 0
 
 
 def _reduced(profile: Profile, work: StepWork, line: LineWork, calls: Calls) -> Iterator[Finding]:
     count = result_elements(calls) or _allocated_elements(profile.peak, work, line, calls)
-    if count < LEAST_RATIO * elements(calls):
+    if count < LEAST_RATIO * elements(calls) or calls.name.startswith(_LAYERS):
         return
     readers = readers_of(work, count)
     names = {x.name for _, x in readers}
     if names.isdisjoint(_REDUCING) or any(x.startswith((*_LAYERS, "softmax")) for x in names):
         return
-    size_bytes = count * ITEM_BYTES * (2 if calls.name == "one_hot" else 1)  # int64
+    size_bytes = 8 * count if calls.name == "one_hot" else work.size_bytes(count)  # int64
     message = PRODUCT if names.isdisjoint(("diag", "diagonal", "trace")) else ONLY_DIAGONAL
     message = BROADCAST if calls.name in ELEMENTWISE else message
     lines = {x.place: x for x in (line, *(reader for reader, _ in readers))}.values()
     takes_time = message is not PRODUCT and size_bytes >= 4 * MIB
-    time_s = sum(profile.arithmetic.line_s(work, x) for x in lines) * takes_time
+    time_s = sum(profile.arithmetic.around_s(work, x, size_bytes) for x in lines) * takes_time
     waste = Waste(time_s, 0.9, (4 if line.backward else min(2, len(readers))) * size_bytes)
     shapes = " and ".join(str(x) for x in calls.shapes[:2] if x)
     values = {"name": calls.name, "shapes": shapes, "size": size_bytes}

@@ -7,6 +7,7 @@ to another core of a CPU run, it takes the higher bound, and {HEAVY_SAMPLE_S:s} 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import prod
 
 from pitfalls.diagnose.model import LEAST_STEPS, Finding, Kind, Message, Thresholds, Waste
 from pitfalls.diagnose.profile import Profile
@@ -17,6 +18,7 @@ COSTLY_LOADING_S = 5e-3
 NOTABLE_LOADING_S = 2e-3
 LEAST_OVERLAP_STEPS = 16
 HEAVY_SAMPLE_S = 0.5e-3
+SENT_VALUES_PER_S = 250e6
 _LOADING_KINDS = ("per_sample_work", "per_element_work", "repeated_work", "slow_conversion")
 
 KIND = Kind("loader_wait", "slow_steps", order=370, needs=("loaders", "time_samples"))
@@ -44,6 +46,12 @@ def _blocked_share(workers: Sequence[Profile]) -> float:
     return blocked_s / (sum(map(seconds, own.values())) or 1.0)
 
 
+def _sending_s(profile: Profile) -> float:
+    """Over all steps. A worker has to copy each batch into new shared memory."""
+    values = max((prod(x.shape) for x in profile.latest_inputs), default=0)
+    return profile.time.steps * values / SENT_VALUES_PER_S
+
+
 def check(profile: Profile) -> Iterator[Finding]:
     time, steps = profile.time, profile.timeline.steps
     loading = time.where(lambda x: x.phase == "loading" and x.activity != "workers")
@@ -63,7 +71,8 @@ def check(profile: Profile) -> Iterator[Finding]:
         message, saves_s = WAITING, idle_s
     else:
         # Only the shorter of the two can be hidden behind the other.
-        message, saves_s = BUSY, min(loading_s, time.total_s - loading_s) * (spare_cores > 0)
+        hidden_s = min(loading_s, time.total_s - loading_s - _sending_s(profile))
+        message, saves_s = BUSY, max(0.0, hidden_s) * (spare_cores > 0)
         if not loader.on_accelerator:
             message, sample_s = BUSY_ON_CPU, loading_s / steps / (loader.batch_size or 1)
             is_note |= sample_s < HEAVY_SAMPLE_S or steps < LEAST_OVERLAP_STEPS

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pitfalls.diagnose.model import Finding, Kind, Message, Waste
 from pitfalls.diagnose.profile import Profile
-from pitfalls.diagnose.profile.operators import ITEM_BYTES, share_of_line
+from pitfalls.diagnose.profile.operators import share_of_line
 from pitfalls.diagnose.profile.time import TimeView, costliest_line, seconds
 from pitfalls.store.records.operators import LineWork, StepWork
 
@@ -39,17 +39,18 @@ def _broadcast_copy(time: TimeView, work: StepWork, line: LineWork) -> Iterator[
     copies = [x for x in line.operators if x.copy and x.name in (*_REPEATING, *_PRODUCTS)]
     if (calls := max(copies, key=lambda x: x.copy or (0, 0), default=None)) is None:
         return
-    before, after = (ITEM_BYTES * x for x in calls.copy or (1, 1))
-    if before == ITEM_BYTES or after < LEAST_REPEATS * before:
+    before, after = calls.copy or (1, 1)
+    if before == 1 or after < LEAST_REPEATS * before:
         return
+    before, after = work.size_bytes(after) * before // after, work.size_bytes(after)
     # A product's backward is as large as its copy, and goes with it.
-    message, time_s = IN_PRODUCT, time.line_s(work, line)
+    message, time_s = IN_PRODUCT, time.line_s(work, line) * share_of_line(calls, line)
     if calls.name in _REPEATING:
         # What is over went into first touches of memory that something else keeps.
         most_s = (
             (after - before) * calls.count * time.steps_in(work.loop) / SLOWEST_COPY_BYTES_PER_S
         )
-        message, time_s = REPEATED, min(time_s * share_of_line(calls, line), most_s)
+        message, time_s = REPEATED, min(time_s, most_s)
     values = {"name": calls.name, "copies": after // before, "before": before, "after": after}
     yield Finding(
         message, line.place, values, Waste(time_s, 0.9, after - before), count=after / before

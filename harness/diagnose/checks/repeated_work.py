@@ -54,7 +54,7 @@ EVALUATION = Message(
     cost="{count:,} passes or more in {steps:,} training steps",
     fix="Evaluate less often, or on a part of the data.",
     needs=("loaders",),
-    thresholds=Thresholds(time_share=0.5),
+    thresholds=Thresholds(time_share=0.5, has_notes=False),
 )
 SAME_GRAPH = Message(
     cause="The layers get the same graph in each call, and normalise it anew.",

@@ -9,7 +9,6 @@ from math import prod
 from pitfalls.diagnose.model import Finding, Kind, Message, Waste
 from pitfalls.diagnose.profile import Profile
 from pitfalls.diagnose.profile.operators import (
-    ITEM_BYTES,
     calls_after,
     calls_in,
     elements,
@@ -114,7 +113,7 @@ def _sparse_uses(profile: Profile) -> Iterator[Finding]:
     for use, work in {x.place: (x, works[y.loop]) for y in shapes for x in y.sparse_uses}.values():
         if use.what in most_used and use.used_share <= most_used[use.what]:
             lines = (x for x in work.lines if x.place == use.place)
-            time_s = sum(profile.arithmetic.line_s(work, x) for x in lines)
+            time_s = sum(profile.arithmetic.around_s(work, x, use.size_bytes) for x in lines)
             message, unused = (
                 ONE_HOT if use.what == "one_hot" else IGNORED_TARGETS,
                 1 - use.used_share,
@@ -133,7 +132,7 @@ def _picked_from(time: TimeView, work: StepWork) -> Iterator[Finding]:
             parts = (x.shapes[0] for x in every if x.name not in _PICKING and x is not calls)
             kept = max((prod(x) for x in parts if x[-1:] == [outputs]), default=rows * outputs)
             if readers and readers <= _PICKING and rows * outputs >= LEAST_KEPT_RATIO * kept:
-                unused, size_bytes = 1 - kept / (rows * outputs), rows * outputs * ITEM_BYTES
+                unused, size_bytes = 1 - kept / (rows * outputs), work.size_bytes(rows * outputs)
                 time_s = share_of_line(calls, line) * time.line_s(work, line)
                 values = {"rows": rows, "share": unused, "size": size_bytes}
                 yield Finding(
@@ -167,7 +166,10 @@ def _made_in_full(time: TimeView, work: StepWork, line: LineWork) -> Iterator[Fi
         elif calls.name in ("diag", "diag_embed") and _is_multiplied(
             calls, calls_after(work, calls)
         ):
-            yield Finding(DIAGONAL, line.place, waste=Waste(time.line_s(work, line), 0.9))
+            time_s = time.around_s(
+                work, line, work.size_bytes(prod(calls.shapes[0]) * calls.shapes[0][-1])
+            )
+            yield Finding(DIAGONAL, line.place, waste=Waste(time_s, 0.9))
 
 
 def check(profile: Profile) -> Iterator[Finding]:

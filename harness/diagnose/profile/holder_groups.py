@@ -181,9 +181,15 @@ class Growth:
     def total(self, per_step: float) -> float:
         """What it had added when it was largest."""
         own_steps = self.timeline.steps_in(self.loop)
-        is_open = not (self.is_emptied or self.is_bounded)
-        end = self.loop.steps if is_open else own_steps[self.rises[-1]]
-        return float(per_step * (end - own_steps[self.rises[0]] + 1))
+        start, end = own_steps[self.rises[0]] - 1, own_steps[self.rises[-1]]
+        if not self.is_emptied:
+            return float(per_step * ((end if self.is_bounded else self.loop.steps) - start))
+        # It filled from empty. The steps are recorded more often, and show when it was fullest.
+        numbers, live_bytes = self.loop.numbers, self.loop.live_bytes
+        between = (end <= numbers) & (numbers <= min(own_steps[own_steps > end], default=np.inf))
+        fullest_step = numbers[between][live_bytes[between].argmax()] if between.any() else end
+        filled_steps = self.levels[self.rises[-1]] / self.per_step(self.levels)
+        return float(per_step * (filled_steps + fullest_step - end))
 
 
 def _runs(levels: Series, breaks: Callable[[int], bool]) -> Iterator[tuple[list[int], float]]:

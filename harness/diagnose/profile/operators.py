@@ -1,7 +1,7 @@
 """The steps that were logged or traced, and what can be guessed of an operator from its shapes.
 
-The log has no types and no identities. So a value counts as float32, and tensors with the same
-number of elements count as one.
+The log has no identities, so tensors with the same number of elements count as one. The profilers
+that have them write to the script's stderr.
 """
 
 from collections import Counter
@@ -22,7 +22,6 @@ from pitfalls.store.records.operators import (
     StepWork,
 )
 
-ITEM_BYTES = 4
 ELEMENTWISE = ("add", "sub", "mul", "div", "maximum", "minimum", "eq", "ne", "lt", "le", "gt", "ge")
 PRODUCTS = ("matmul", "mm", "bmm")
 
@@ -39,6 +38,8 @@ def result_elements(calls: Calls) -> int:
     first, second = calls.shapes[:2]
     if calls.name in ELEMENTWISE:
         return prod(map(max, zip_longest(first[::-1], second[::-1], fillvalue=1)))
+    if calls.name == "linear":
+        return prod(first[:-1]) * second[0]
     if calls.name in (*PRODUCTS, "cdist") and min(len(first), len(second)) >= 2:
         columns = second[-2 if calls.name == "cdist" else -1]
         return max(prod(first[:-2]), prod(second[:-2])) * first[-2] * columns

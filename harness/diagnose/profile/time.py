@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from pitfalls.diagnose.profile.operators import result_elements, share_of_line
 from pitfalls.diagnose.profile.timeline import Timeline
 from pitfalls.store.records.location import Location
 from pitfalls.store.records.operators import Calls, LineWork, StepWork
@@ -14,6 +15,7 @@ COSTLY_S = 2.0
 """In all, for steps that are too quick for that."""
 LEAST_SAMPLES = 6
 _LEAST_STRETCHES = 3
+_MOST_OPERATORS_OF_A_FORMULA = 16
 
 
 def seconds(spent: Iterable[StackTime]) -> float:
@@ -99,8 +101,16 @@ class TimeView:
 
     def line_s(self, work: StepWork, line: LineWork) -> float:
         """Over the run, with the backward of the nodes that it makes."""
-        own = (x for x in self.at(line.place) if x.phase != "backward")
+        own = (x for x in self.at(line.place) if x.phase not in ("backward", "optimizer"))
         return seconds(own) + self.backward_s(work, line.backward)
+
+    def around_s(self, work: StepWork, line: LineWork, size_bytes: int) -> float:
+        """Of a line that runs a whole model, only the part that makes or reads such a tensor."""
+        if len(line.operators) <= _MOST_OPERATORS_OF_A_FORMULA:
+            return self.line_s(work, line)
+        counts = ((x, [result_elements(x), *map(math.prod, x.shapes)]) for x in line.operators)
+        own = (x for x, every in counts if size_bytes in map(work.size_bytes, every))
+        return sum(share_of_line(x, line) for x in own) * self.line_s(work, line)
 
     def blocked_s(self, spent: list[StackTime]) -> float:
         """Off the core for want of something else than a core."""

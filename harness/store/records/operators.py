@@ -72,6 +72,12 @@ class StepWork(Record, tag="StepWork", keeps="series"):
     lines: list[LineWork]
     is_whole: bool = True
     """If the log ended early, later operators are missing and later nodes' times are estimates."""
+    usual_item_bytes: int = 4
+    item_bytes: dict[int, int] = field(default_factory=dict)
+    """Of the graph's tensors that have another type, by their number of elements."""
+
+    def size_bytes(self, elements: int) -> int:
+        return elements * self.item_bytes.get(elements, self.usual_item_bytes)
 
 
 @dataclass(frozen=True)

@@ -45,12 +45,12 @@ class _Flow:
         uses = (x for x in ast.walk(scope) if type(x) is sort and name_of(x) == name)
         return all(self._ends_well(x) for x in uses if type(vars(x)["ctx"]) is ast.Load)
 
-    def name_ends_well(self, target: ast.AST) -> bool:
+    def name_ends_well(self, target: ast.AST, scope: ast.AST | None = None) -> bool:
         if isinstance(target, ast.Tuple):
-            return all(map(self.name_ends_well, target.elts))
+            return all(self.name_ends_well(x, scope) for x in target.elts)
         if not (name := name_of(target)):
             return False
-        scope = self._function_around(target)
+        scope = scope or self._function_around(target)
         own = (x for x in ast.walk(scope) if type(getattr(x, "ctx", None)) is ast.Store)
         is_local = isinstance(target, ast.Name) and name in map(name_of, own)
         return self._ends_well_in(scope if is_local else self._tree, type(target), name)
@@ -73,8 +73,10 @@ class _Flow:
                 return self._through(name_of(use.func), use)
             case ast.Assign():
                 return all(map(self.name_ends_well, use.targets))
-            case ast.For() | ast.comprehension():
+            case ast.For():
                 return self.name_ends_well(use.target)
+            case ast.comprehension():
+                return self.name_ends_well(use.target, self._parents[use])
             case ast.Return() if isinstance(inside := self._function_around(use), ast.FunctionDef):
                 calls = [x for x in self.nodes if isinstance(x, ast.Call)]
                 calls = [x for x in calls if name_of(x.func) == inside.name]

@@ -148,4 +148,4 @@ class Operations(Collector):
             has_one_optimizer = len(self._models.optimizers) == 1
             self._sampling = self._new_sample(loop, due == "log" and not no_log, has_one_optimizer)
             self.needs_next_step = True
-            self._sampling.start(user_line(frame))
+            self._sampling.start(user_line(frame), self._models.item_bytes())

@@ -7,6 +7,8 @@ sees the operators, a profile function the calls that reach none, and the tracer
 import os
 import sys
 from collections import defaultdict
+from itertools import chain
+from math import prod
 from sys import getprofile, setprofile
 from threading import get_ident
 from time import perf_counter
@@ -23,7 +25,7 @@ from pitfalls.capture.collectors.operations.waits import (
 )
 from pitfalls.capture.compat.dynamo import hide_from_compiler
 from pitfalls.capture.compat.torch_names import WAITS_WITHOUT_OPERATOR
-from pitfalls.capture.heap.graphs import Graph, gradient_bytes
+from pitfalls.capture.heap.graphs import Graph, gradient_sizes
 from pitfalls.capture.patches import Undo, patch
 from pitfalls.capture.recorder import Recorder
 from pitfalls.capture.sampling.memory_tracker import MemoryTracker, highest_resident_bytes
@@ -87,8 +89,9 @@ class SampledStep:
         self._pid, self._has_one_optimizer = os.getpid(), has_one_optimizer
         self._log = StepLog(self._step, tracker.device) if logs else None
 
-    def start(self, line: Line | None) -> None:
+    def start(self, line: Line | None, usual_item_bytes: int) -> None:
         """Apart from `__init__`, so that `stop` can be reached even if a signal raises here."""
+        self._step.usual_item_bytes = usual_item_bytes
         self._unhide = patch(sys, "getprofile", hiding(self._function))
         if self._log and self._log.start():
             self.has_reads = self._is_logging = True
@@ -124,7 +127,10 @@ class SampledStep:
         is_on_host = not self._tracker.device.can_wait  # a device's time needs the whole step
         self._ends_at_optimizer = self.loop.has_optimizer and self._has_one_optimizer and is_on_host
         self.has_logged_forward |= self._is_logging
-        sizes_bytes = gradient_bytes(graph) if graph else None
+        sizes, sizes_bytes = gradient_sizes(graph) if graph else None, None
+        if sizes is not None:
+            sizes_bytes = {node: sum(map(prod, own)) for node, own in sizes.items()}
+            self._step.item_bytes.update(chain(*sizes.values()))
         room_bytes = self._spare_bytes() + 2 * self._tracker.host.level_bytes
         if is_on_host and (sizes_bytes is None or sum(sizes_bytes.values()) > room_bytes):
             self._end_log()

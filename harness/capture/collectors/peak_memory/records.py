@@ -1,6 +1,7 @@
 """Writes each memory's peak into the recording, and the moment at which one ran out."""
 
 from collections import Counter
+from dataclasses import replace
 from time import perf_counter
 
 from pitfalls.capture.collectors.peak_memory.failures import Failure
@@ -70,6 +71,10 @@ class PeakRecords:
             on_device = next(named, devices.ledgers.get(main)) if failure.is_on_device else None
             ledger = on_device or tracker.host
             moment = devices.at_failure(on_device, when) if on_device else ledger.moment(when)
+        top = ledger.peak if ledger.has_peaked_in_step and not on_device else None
+        if top and top.when.sample.lines[:1] == sample.lines[:1]:
+            # On its way out, the error has let go of what the line had made.
+            moment = max(moment, replace(top, when=when), key=lambda x: x.size_bytes)
         peak = self._described(ledger, moment)
         self._recorder.add(OutOfMemory(failure.requested_bytes, peak, failure.unused_bytes))
 
