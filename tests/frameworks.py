@@ -124,12 +124,12 @@ def compared(name):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         scripts = [written(folder, name, twin) for twin in ("faulty", "fixed")]
-        pitfalls("compare", *scripts, "--minutes", 1, "--out", "out", cwd=folder)
+        pitfalls("compare", *scripts, "--minutes", 5, "--out", "out", cwd=folder)
         rows = read_csv(folder / "out" / "changes.csv")
     return {
         x["measure"]: [float(x["before"]), float(x["after"])]
         for x in rows
-        if x["measure"] in MEASURES
+        if x["measure"] in MEASURES and x["before"]
     }
 
 

@@ -19,7 +19,7 @@ MESSAGES = {
 NEVER_FINDINGS = {
     *("costly_line.SLOW", "costly_line.SLOW_OUTSIDE"),
     *("growing_container.BOUNDED", "growing_container.BY_DESIGN"),
-    *(f"unexplained_growth.{x}" for x in ("KERNEL_CACHE", "RESIDENT", "MORE_WORK")),
+    *(f"unexplained_growth.{x}" for x in ("KERNEL_CACHE", "COLLECTED", "RESIDENT", "MORE_WORK")),
 }
 # The tests of CUDA follow these, with a twin script or a case.
 ON_CUDA = {

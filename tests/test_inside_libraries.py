@@ -8,6 +8,7 @@ import torch
 from helpers import script
 from hypothesis import given
 from hypothesis import strategies as st
+from replays import ADVICE
 
 from pitfalls.capture.collectors.holders.reductions import is_only_reduced
 from pitfalls.capture.heap.models import names_in
@@ -86,6 +87,38 @@ def test_the_peak_gives_what_piled_up_to_the_line_that_made_it(watch_loop):
     memory = watch_loop("kept = []", each_step).memory
     assert memory.by_line[0].location.line == 10
     assert memory.by_line[0].size_bytes > 0.9 * memory.peak.size_bytes
+
+
+EVALUATION = """import ctypes, torch
+model = torch.nn.Linear(8, 4000).requires_grad_(False)
+def predict():
+    return model(torch.randn(64, 8))
+def leak(times):
+    for _ in range(times):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(predict()))
+results = {}"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc's heap")
+@pytest.mark.parametrize(
+    ("results", "is_leak"),
+    [
+        ("[predict() for _ in range(60)]", False),
+        ("{n: predict() for n in range(60)}", False),
+        ("[leak(times) for times in (30, 30)]", True),
+    ],
+)
+def test_what_a_comprehension_collects_is_no_leak(results, is_leak, watch, tmp_path):
+    diagnosis = watch(tmp_path / script(tmp_path, EVALUATION.format(results)))
+    assert bool(diagnosis.findings) == is_leak
+    assert "unexplained_growth" in [x.kind.name for x in (*diagnosis.findings, *diagnosis.notes)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc's heap")
+def test_the_log_of_one_lines_many_operators_is_not_the_scripts_peak(watch):
+    """Its 60,000 tensors take 30 MiB, and their log three times that."""
+    diagnosis = watch(ADVICE, "builtin_sum_of_a_long_tensor", "faulty")
+    assert diagnosis.memory.peak.size_bytes < 60 * 2**20
 
 
 GENERATED = """import importlib.util, tempfile

@@ -18,6 +18,8 @@ from pitfalls.units import format_quantity
 _PAIRS = 24
 _STEPS = 200
 _STEP_S = 0.02
+_LONG_PAIRS = 8
+_UNTIL_STEADY_STEPS = 1000
 _SIZINGS = 3
 _WHOLE_RUNS = 3
 _DIAGNOSE = ("-m", "pitfalls", "diagnose")
@@ -39,7 +41,9 @@ def _next_time_s(process: "subprocess.Popen[str]") -> float:
     return float(line)
 
 
-def times_in_turn_s(commands: list[list[str]], variables: dict[str, str]) -> list[float]:
+def times_in_turn_s(
+    commands: list[list[str]], variables: dict[str, str], timed: range = range(_STEPS)
+) -> list[float]:
     """Each command's steps, summed. They take one step each in turn, so drift hits all alike."""
     with ExitStack() as running:
         processes = [
@@ -58,10 +62,10 @@ def times_in_turn_s(commands: list[list[str]], variables: dict[str, str]) -> lis
         for process in processes:
             _next_time_s(process)  # its set-up
         totals_s = [0.0] * len(processes)
-        for _ in range(_STEPS):
+        for step in range(timed.stop):
             for index, process in enumerate(processes):
                 print(file=process.stdin, flush=True)
-                totals_s[index] += _next_time_s(process)
+                totals_s[index] += _next_time_s(process) * (step in timed)
         for process in processes:
             process.communicate()
             if process.returncode:  # under `diagnose`, a finding too
@@ -70,11 +74,17 @@ def times_in_turn_s(commands: list[list[str]], variables: dict[str, str]) -> lis
 
 
 def _pairs_s(
-    base: list[str], other: list[str], variables: dict[str, str], count: int
+    base: list[str],
+    other: list[str],
+    variables: dict[str, str],
+    count: int,
+    timed: range = range(_STEPS),
 ) -> list[tuple[float, float]]:
     """Each goes first in half of the pairs."""
     orders = (1 if pair % 2 else -1 for pair in range(count))
-    times_s = (times_in_turn_s([base, other][::order], variables)[::order] for order in orders)
+    times_s = (
+        times_in_turn_s([base, other][::order], variables, timed)[::order] for order in orders
+    )
     return [(base_s, other_s) for base_s, other_s in times_s]
 
 
@@ -88,20 +98,28 @@ def _sized(script: str, subject: str) -> list[str]:
     return [script, subject, str(batch_size), str(_STEPS)]
 
 
+def _slowdown(command: list[str], subject: str, pairs: int, timed: range, most: float) -> Check:
+    label, _, variables = _SUBJECTS[subject]
+    plain = [*command[:-1], str(timed.stop), "in_turn"]
+    pairs_s = _pairs_s(plain, [*_DIAGNOSE, *plain], variables, pairs, timed)
+    slowdown = stats.mean([watched_s / plain_s for plain_s, watched_s in pairs_s])
+    step_s = statistics.fmean(plain_s for plain_s, _ in pairs_s) / len(timed)
+    what = f"Slowdown under `diagnose` of {label}, "
+    what += f"{len(timed):,} steps of {format_quantity(step_s, 's')}"
+    what += f" after its first {timed.start:,}" * bool(timed.start)
+    # Steps that have drifted longer get no more time than that share of 20 ms.
+    is_met = slowdown.within(at_most=1 + most * min(1, _STEP_S / step_s)) is True
+    return Check(what, percent_change(slowdown), f"{most:.0%}", is_met)
+
+
 def diagnose(scratch: Path) -> Iterator[Check]:
     # Where it lies, it would count as our own code, whose variables no heap snapshot reads.
     script = str(shutil.copy(Path(__file__).parent / "subjects" / "healthy_script.py", scratch))
     commands = {subject: _sized(script, subject) for subject in _SUBJECTS}
-    for subject, (label, _, variables) in _SUBJECTS.items():
-        plain = [*commands[subject], "in_turn"]
-        pairs_s = _pairs_s(plain, [*_DIAGNOSE, *plain], variables, _PAIRS)
-        slowdown = stats.mean([watched_s / plain_s for plain_s, watched_s in pairs_s])
-        step_s = statistics.fmean(plain_s for plain_s, _ in pairs_s) / _STEPS
-        step = format_quantity(step_s, "s")
-        what = f"Slowdown under `diagnose` of {label}, {_STEPS} steps of {step}"
-        # Steps that have drifted longer get no more time than 5% of 20 ms.
-        is_met = slowdown.within(at_most=1 + 0.05 * min(1, _STEP_S / step_s)) is True
-        yield Check(what, percent_change(slowdown), "5%", is_met)
+    for subject, command in commands.items():
+        yield _slowdown(command, subject, _PAIRS, range(_STEPS), 0.05)
+    steady = range(_UNTIL_STEADY_STEPS, 2 * _UNTIL_STEADY_STEPS)
+    yield _slowdown(commands["plain"], "plain", _LONG_PAIRS, steady, 0.01)
     plain = commands["plain"]
     pairs_s = _pairs_s([*plain, "in_turn"], [*plain, "in_turn"], {}, _PAIRS // 2)
     control = stats.mean([second_s / first_s for first_s, second_s in pairs_s])

@@ -15,8 +15,9 @@ from pitfalls.capture.recorder import Recorder
 from pitfalls.capture.sampling.step_metrics import StepMetrics
 from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.steps.finder import Loop
-from pitfalls.capture.user_code import Line, is_user_file, user_line
-from pitfalls.store.records.memory import HOST, Allocated
+from pitfalls.capture.tracing.bytecode import is_in_comprehension
+from pitfalls.capture.user_code import Line, is_user_file, stack, user_line
+from pitfalls.store.records.memory import HOST, Allocated, Comprehension
 
 _RISE_BYTES_PER_STEP = 64 * 1024
 _SEARCHING_RISES = (2, 3)
@@ -38,6 +39,8 @@ class Allocations(Collector):
         self._log: AllocationLog | None = None
         self._attempts: list[Loop] = []
         self._logged: set[Loop] = set()
+        self._read: set[Loop] = set()
+        """Those whose bytecode has been read."""
         self._last: tuple[Loop, int, float, float] | None = None
         """At the last snapshot: its loop and step, the unheld bytes, and the graphs held."""
         self._rises = self._steps = 0
@@ -48,6 +51,10 @@ class Allocations(Collector):
         unheld_bytes = (self._metrics.last.live_bytes or 0) - held_bytes
         graphs = sum(x.graphs for x in tallies)
         last, self._last = self._last, (loop, loop.steps, unheld_bytes, graphs)
+        if loop.kind == "forward" and loop.steps > _WARM_UP_STEPS and loop not in self._read:
+            self._read.add(loop)
+            if is_in_comprehension(stack(frame)):
+                self._recorder.add(Comprehension(loop.number))
         if last and last[0] is loop and loop.steps > _WARM_UP_STEPS:
             has_risen = unheld_bytes - last[2] >= _RISE_BYTES_PER_STEP * (loop.steps - last[1])
             self._rises = self._rises + 1 if has_risen and graphs <= last[3] else 0
@@ -84,8 +91,8 @@ class Allocations(Collector):
 
     def _record(self, loop: Loop, alive: list[tuple[list[Line], int]]) -> None:
         by_line: Counter[Line] = Counter()
-        for stack, size_bytes in alive:
-            if line := next((x for x in stack if is_user_file(x[0])), None):
+        for lines, size_bytes in alive:
+            if line := next((x for x in lines if is_user_file(x[0])), None):
                 by_line[line] += size_bytes // _ALLOCATING_STEPS
         largest = [(self._recorder.locate(x), n) for x, n in by_line.most_common(_NAMED_LINES)]
         self._logged.add(loop)

@@ -132,6 +132,11 @@ class Ledger:
         if self.peak is None or scripts_bytes > NEW_PEAK_RATIO * self.peak.size_bytes:
             self.peak, self.has_peaked_in_step = self.moment(when), True
 
+    def discount_since(self, earlier: MemoryState | None, probes_bytes: int) -> None:
+        """Takes back a newer peak that only a probe's own memory made."""
+        if earlier and self.peak and self.peak.size_bytes - probes_bytes <= earlier.size_bytes:
+            self.peak = earlier
+
     def moment(self, when: When) -> MemoryState:
         by_origin, by_line = +self._blocks.by_origin, Counter[Line | None]()
         for (line, _), size_bytes in by_origin.items():

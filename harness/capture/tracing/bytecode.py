@@ -1,7 +1,7 @@
 """Which variables and attributes each line loads and stores, read from its bytecode."""
 
 import dis
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise, takewhile
 from types import CodeType, FrameType
@@ -110,12 +110,24 @@ def last_assignment(frame: FrameType, name: str) -> Line | None:
     return (frame.f_code.co_filename, lines[max(lines)]) if lines else None
 
 
+def _loops_over(jump: dis.Instruction, frame: FrameType) -> bool:
+    return jump.opcode in dis.hasjrel and jump.argval <= frame.f_lasti <= jump.offset
+
+
 def first_line_to_come(frame: FrameType) -> int:
     """The head of the outermost loop that the frame is in, or else its own line."""
     every = list(dis.get_instructions(frame.f_code))
     lines = {x.offset: x.positions.lineno for x in every if x.positions}
-    jumps = (x for x in every if x.opcode in dis.hasjrel and x.argval <= frame.f_lasti <= x.offset)
-    ends = ((lines[x.argval] or 0, lines[x.offset]) for x in jumps)
+    ends = ((lines[x.argval] or 0, lines[x.offset]) for x in every if _loops_over(x, frame))
     # From Python 3.12 on, an exception's handler lies at the end, and jumps back to a later line.
     heads = (head for head, own in ends if head and (own is None or head <= own))
     return min([frame.f_lineno or 0, *heads])
+
+
+def is_in_comprehension(frames: Iterable[FrameType]) -> bool:
+    """The innermost loop fills a list or dict that no variable has yet."""
+    for frame in frames:
+        for before, x in pairwise(dis.get_instructions(frame.f_code)):
+            if _loops_over(x, frame):
+                return before.opname in ("LIST_APPEND", "MAP_ADD")
+    return False

@@ -96,10 +96,9 @@ def _on_tensors(profile: Profile, work: StepWork) -> Iterator[Finding]:
 def _on_arrays(profile: Profile, traced: StepValues) -> Iterator[Finding]:
     busy = [x for x in traced.lines if x.runs >= LEAST_ARRAY_RUNS]
     busy = [x for x in busy if _repeats_beyond_batch(profile, x.place, x.runs)]
-    with_operators = {x.place for _, x in profile.operators.logged_lines if x.operators}
     limit_s = CHEAP_RUN_S * profile.time.steps_in(traced.loop)
     cheap = [x for x in busy if seconds(profile.time.at(x.place)) <= limit_s * x.runs]
-    cheap = [x for x in cheap if x.place not in with_operators]
+    cheap = [x for x in cheap if x.place not in profile.operators.lines_with_operators]
     if any(y.sort in ("floats", "array") for x in cheap for y in x.operands):
         spent, runs = profile.time.at(*(x.place for x in cheap)), max(x.runs for x in cheap)
         yield Finding(
@@ -114,7 +113,7 @@ def check(profile: Profile) -> Iterator[Finding]:
         yield from _on_arrays(profile, traced)
     # Too many operators for a log, or in steps that were not looked at.
     location = costliest_line(profile.time.doing("iterate"))
-    if location and not any(x.place == location for _, x in profile.operators.logged_lines):
+    if location and location not in profile.operators.lines_with_operators:
         spent = profile.time.at(location)
         if seconds(x for x in spent if x.activity == "iterate") >= 0.1 * seconds(spent):
             yield Finding(ITERATED, location, waste=Waste(seconds(spent), 0.95))

@@ -2,8 +2,9 @@
 other kinds, in a loop with {LEAST_RECORDS} recorded steps after its first 3. Or twice as many steps
 steadily double in time.
 
-A note if inputs, episodes or a cache get longer; or under {DOUBTFUL_BYTES_PER_STEP:bytes} a step,
-if shapes keep changing or only the resident size can be read.
+A note if inputs, episodes or a cache get longer, or the loop is an evaluation's comprehension; or
+under {DOUBTFUL_BYTES_PER_STEP:bytes} a step, if shapes keep changing or only the resident size can
+be read.
 """
 
 from collections import defaultdict
@@ -22,7 +23,7 @@ from pitfalls.diagnose.profile.timeline import LoopSteps
 from pitfalls.store.records.autograd import Backwards
 from pitfalls.store.records.heap import Stored
 from pitfalls.store.records.location import Location
-from pitfalls.store.records.memory import HOST, Allocated
+from pitfalls.store.records.memory import HOST, Allocated, Comprehension
 
 COSTLY_BYTES_PER_STEP = 64 * KIB
 COSTLY_TOTAL_BYTES = 256 * MIB
@@ -53,6 +54,11 @@ KERNEL_CACHE = replace(
 )
 RESIDENT = replace(
     UNHELD, fix="Only the resident size could be read, and that grows by itself too."
+)
+COLLECTED = replace(
+    UNHELD,
+    cause="Live memory grows while a comprehension collects an evaluation's results.",
+    fix="Nothing, if all of them are needed and fit. Otherwise keep only a summary of each.",
 )
 SLOWER = Message(
     cause="Steps get steadily slower, for no reason that the probes know.",
@@ -96,6 +102,8 @@ def _memory(profile: Profile, loop: LoopSteps, explained: list[Explained]) -> Fi
     if left_bytes < DOUBTFUL_BYTES_PER_STEP:
         message = RESIDENT if is_resident else message
         message = KERNEL_CACHE if profile.timeline.shapes_vary(loop) else message
+    if Comprehension(loop.number) in profile.of(Comprehension) and not profile.failure:
+        message = COLLECTED
     return Finding(
         message,
         _allocating_line(profile, loop, left_bytes),

@@ -72,6 +72,7 @@ class Operators:
         self.logged_steps = tuple(firsts.values())
         """The first of each loop."""
         self.logged_lines = tuple((work, x) for work in self.logged_steps for x in work.lines)
+        self.lines_with_operators = frozenset(x.place for _, x in self.logged_lines if x.operators)
         self.traced_steps = tuple(x for x in recording.of(StepValues) if x.loop in timeline.loops)
         self.samples = tuple(x for x in recording.of(Sample) if x.loop in timeline.loops)
         lines: list[LineWork | LineValues] = [x for _, x in self.logged_lines]

@@ -85,6 +85,13 @@ class Allocated(Record, tag="Allocated", keeps="latest", by=("loop",)):
 
 
 @dataclass(frozen=True)
+class Comprehension(Record, tag="Comprehension", keeps="latest", by=("loop",)):
+    """An evaluation's loop is one, so no variable has its results before it ends."""
+
+    loop: int
+
+
+@dataclass(frozen=True)
 class OutOfMemory(Record, tag="OutOfMemory", keeps="series"):
     requested_bytes: int | None
     peak: Peak

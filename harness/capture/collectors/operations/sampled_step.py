@@ -52,6 +52,8 @@ _SPARE_PEAK_SHARE = 0.15
 _ROOM_CHECK_EVERY = 8
 # What a log itself takes, and is no part of the script's peak.
 _LOG_BYTES, _LOG_BYTES_PER_NODE, _LOG_BYTES_PER_MARK = 2**20, 8 * 1024, 4 * 1024
+_LOG_BYTES_PER_EVENT = 512
+"""One line can run any number of operators, and they can only be counted afterwards."""
 
 
 def _is_optimizer_step(frame: FrameType) -> bool:
@@ -88,6 +90,7 @@ class SampledStep:
         self._unhide: Undo = lambda: None
         self._pid, self._has_one_optimizer = os.getpid(), has_one_optimizer
         self._log = StepLog(self._step, tracker.device) if logs else None
+        self._earlier_peak = tracker.host.peak
 
     def start(self, line: Line | None, usual_item_bytes: int) -> None:
         """Apart from `__init__`, so that `stop` can be reached even if a signal raises here."""
@@ -160,7 +163,8 @@ class SampledStep:
             self._is_logging, self._step.is_whole = False, is_whole
             self.has_logged_forward |= is_whole
             with self._scheduler.budgets.samples:
-                self._log.stop()
+                events = self._log.stop()
+            self._tracker.host.discount_since(self._earlier_peak, _LOG_BYTES_PER_EVENT * events)
 
     def _on_line(self, line: Line | None) -> None:
         step = self._step

@@ -88,14 +88,16 @@ class StepLog:
     def drop(self) -> None:
         self._profiler.stop()
 
-    def stop(self) -> None:
+    def stop(self) -> int:
+        """It gives the number of events."""
         is_timed = self._profiler.times_cuda and self._step.is_whole
         if is_timed:
             with unseen():
                 torch.cuda.current_stream().synchronize()
             self._profiler.mark("pitfalls end")
         threads = self._profiler.stop()
-        if is_timed and threads and sum(map(len, threads)) <= _MOST_READ_EVENTS:
+        count = sum(map(len, threads))
+        if is_timed and 0 < count <= _MOST_READ_EVENTS:
             with tolerating(RuntimeError):  # its events are of several devices
                 self._timeline = device_timeline(threads)
         stamps = self._timeline.stamps if self._timeline else {}
@@ -104,6 +106,7 @@ class StepLog:
             self.operators += (x for x in found if not number or x.node is not None)
         if self._can_wait and threads:
             self._host_times_s = host_times_by_mark_s(threads[0])
+        return count
 
     def record(self, recorder: Recorder, totals: defaultdict[Key, Total]) -> None:
         operators, self.operators, lines = self.operators, [], self._step.lines
