@@ -26,8 +26,8 @@ ON_CUDA = {
     *(f"host_sync.{x}" for x in ("READ", "MASKED", "COPY", "CONSTANT", "PAGEABLE", "EMPTY_CACHE")),
     *("host_sync.SYNCHRONIZE", "large_temporary.ALL_AT_ONCE", "wasted_work.CAUSAL_MASK"),
     *(f"unused_reserve.{x}" for x in ("OUTGROWN", "ROUNDED", "ON_ANOTHER_GPU")),
-    "out_of_memory.FRAGMENTED",
 }
+NOT_FOLLOWED = {"out_of_memory.FRAGMENTED": "the emulator has no expandable_segments"}
 # Each has the fix of a message that is followed, under another cause or bound.
 SAME_FIX_AS = {
     "loader_wait.BUSY": "loader_wait.BUSY_ON_CPU",
@@ -59,7 +59,9 @@ def followed():
 
 
 @pytest.mark.parametrize("name", sorted(MESSAGES.keys() - NEVER_FINDINGS - ON_CUDA))
-def test_following_a_message_makes_its_fault_go(name):
+def test_following_a_message_makes_its_fault_go(name, request):
+    if name in NOT_FOLLOWED:
+        request.applymarker(pytest.mark.xfail(reason=NOT_FOLLOWED[name], strict=True))
     other = MESSAGES[SAME_FIX_AS.get(name, name)]
     assert other in followed() and other[1].fix.startswith(MESSAGES[name][1].fix)
 

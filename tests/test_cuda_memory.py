@@ -213,6 +213,12 @@ def test_pinned_tensors_that_are_rounded_up(watch_loop):
     )
 
 
+def test_tensors_that_are_pinned_in_place_are_not(watch_loop):
+    ending = "stored = [mib(17, 'cpu') for _ in range(10)]\n"
+    ending += "for x in stored: torch.cuda.cudart().cudaHostRegister(x.data_ptr(), x.nbytes, 0)\n"
+    assert not watch_loop(ending=ending + "train(12); assert stored[0].is_pinned()").findings
+
+
 # Sizes at which a CPU can stand in for the kernels.
 GPU_CASES = {
     "allocator_fragmentation": ["scale=smoke"],

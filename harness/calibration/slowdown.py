@@ -18,8 +18,8 @@ from pitfalls.units import format_quantity
 _PAIRS = 24
 _STEPS = 200
 _STEP_S = 0.02
-_LONG_PAIRS = 8
-_UNTIL_STEADY_STEPS = 1000
+_LONG_PAIRS = 10
+_UNTIL_STEADY_STEPS, _STEADY_STEPS = 800, 600
 _SIZINGS = 3
 _WHOLE_RUNS = 3
 _DIAGNOSE = ("-m", "pitfalls", "diagnose")
@@ -118,7 +118,7 @@ def diagnose(scratch: Path) -> Iterator[Check]:
     commands = {subject: _sized(script, subject) for subject in _SUBJECTS}
     for subject, command in commands.items():
         yield _slowdown(command, subject, _PAIRS, range(_STEPS), 0.05)
-    steady = range(_UNTIL_STEADY_STEPS, 2 * _UNTIL_STEADY_STEPS)
+    steady = range(_UNTIL_STEADY_STEPS, _UNTIL_STEADY_STEPS + _STEADY_STEPS)
     yield _slowdown(commands["plain"], "plain", _LONG_PAIRS, steady, 0.01)
     plain = commands["plain"]
     pairs_s = _pairs_s([*plain, "in_turn"], [*plain, "in_turn"], {}, _PAIRS // 2)

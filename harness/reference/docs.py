@@ -16,6 +16,7 @@ from pitfalls.errors import PitfallsError
 from pitfalls.files import write_atomically
 from pitfalls.reference import folders, pages
 from pitfalls.reference.diagnoses_table import diagnoses_block
+from pitfalls.reference.frameworks_tables import frameworks_tables
 from pitfalls.reference.kinds_tables import kinds_tables
 from pitfalls.reference.measured_fixes import measured_fixes
 from pitfalls.report.build import load_runs
@@ -101,6 +102,9 @@ def generated_pages(root: Path) -> dict[str, str]:
         "docs/torch-versions.md": _with_blocks(root / "docs/torch-versions.md", versions),
         "docs/diagnose-cases.md": _with_blocks(root / "docs/diagnose-cases.md", diagnoses),
         "docs/diagnose-kinds.md": _with_blocks(root / "docs/diagnose-kinds.md", kinds_tables()),
+        "docs/diagnose-frameworks.md": _with_blocks(
+            root / "docs/diagnose-frameworks.md", frameworks_tables()
+        ),
         "README.md": _with_blocks(root / "README.md", *readme_blocks),
         "docs/calibration.md": _with_blocks(root / "docs/calibration.md", _calibration_block(root)),
     }

@@ -29,6 +29,8 @@ _PERIOD_SHARE = 1 / 50
 """Of the time since a loop began."""
 _CALM_PERIOD_SHARE = 1 / 10
 _LONGEST_CALM_PERIOD_S = 80e-3
+_LONG_JOB_PERIOD_SHARE = 1 / 100
+_LONGEST_LONG_JOB_PERIOD_S = 0.32
 _BUSY_SHARE = 0.85
 _IDLE_LOOK_S = 300e-6
 _STALE_S = 2e-3
@@ -203,11 +205,14 @@ class Sampler:
 
     def _period_s(self) -> float:
         share, longest_s = _PERIOD_SHARE, _LONGEST_PERIOD_S
+        paced_s = self._last_s - self._paced_from_s
         if self.tracker.part == "set_up" or self.tracker.is_climbing:
             longest_s = _LONGEST_SET_UP_PERIOD_S
+        elif _LONG_JOB_PERIOD_SHARE * paced_s > _LONGEST_CALM_PERIOD_S:
+            share, longest_s = _LONG_JOB_PERIOD_SHARE, _LONGEST_LONG_JOB_PERIOD_S
         elif self.is_calm:
             share, longest_s = _CALM_PERIOD_SHARE, _LONGEST_CALM_PERIOD_S
-        return min(longest_s, max(_SHORTEST_PERIOD_S, share * (self._last_s - self._paced_from_s)))
+        return min(longest_s, max(_SHORTEST_PERIOD_S, share * paced_s))
 
     def _is_idle(self) -> bool:
         """Just now. Looked into only if the thread has been off its core since the last sample."""

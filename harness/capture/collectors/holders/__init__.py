@@ -199,13 +199,14 @@ class Holders(Collector):
         is_costly = (
             now.extends_graph
             or (has_more and (now.graphs > before.graphs or now.descriptors > before.descriptors))
+            or (has_more and now.item == "RemovableHandle")  # which cost time, and hardly memory
             # Inputs of random length also get larger now and then.
             or (is_large and (has_more or track.rises >= 3))
         ) and now.bound != "capped"
         if is_costly:
             self._schedule.hurry((now.scope, now.path))
         is_notable = (
-            now.item in ("tensor", "array", "RemovableHandle")
+            now.item in ("tensor", "array")
             or rate_bytes >= _SMALL_RISE_BYTES_PER_STEP
             or (now.item == "int" and self._schedule.jumps.has_more_descriptors)
         )
