@@ -47,14 +47,15 @@ def replayed(name):
 
 @cache
 def followed():
-    """A note counts too, where its twin has not even that."""
+    """A note counts too, where its twin has not even that. No kind like it may take its place."""
     gone = set()
     for faulty, fixed in PAIRS:
         before, after = (
             {(x.kind, x.message) for one in (*y.findings, *y.notes) for x in (one, *one.also)}
             for y in (replayed(faulty), replayed(fixed))
         )
-        gone |= set() if replayed(fixed).findings else before - after
+        left = {x.kind.group for x in replayed(fixed).findings}
+        gone |= {(kind, message) for kind, message in before - after if kind.group not in left}
     return gone
 
 

@@ -160,6 +160,7 @@ def test_the_json_has_the_keys_of_the_manual_and_no_others():
         "during",
         "waiting_s",
         "device_s",
+        "parts",
     }
     assert set(report["peak"]) == {
         "bytes",
@@ -172,5 +173,5 @@ def test_the_json_has_the_keys_of_the_manual_and_no_others():
         "ran_out",
         "requested_bytes",
     }
-    assert set(report["peak"]["by_line"][0]) == at_line | {"bytes"}
+    assert set(report["peak"]["by_line"][0]) == at_line | {"bytes", "parts"}
     assert set(report["processes"][0]) == {"name", "steps"}

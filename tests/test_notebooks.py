@@ -11,7 +11,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from pitfalls.cli import main
 
-SET_UP = """import torch
+SET_UP = """import torch; torch.set_num_threads(1)
 model, kept = torch.nn.Linear(256, 256), []
 later = torch.randn(2**23)
 kept"""

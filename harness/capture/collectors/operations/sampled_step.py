@@ -52,7 +52,7 @@ _SPARE_PEAK_SHARE = 0.15
 _ROOM_CHECK_EVERY = 8
 # What a log itself takes, and is no part of the script's peak.
 _LOG_BYTES, _LOG_BYTES_PER_NODE, _LOG_BYTES_PER_MARK = 2**20, 8 * 1024, 4 * 1024
-_LOG_BYTES_PER_EVENT = 512
+_LOG_BYTES_PER_EVENT = 1024
 """One line can run any number of operators, and they can only be counted afterwards."""
 
 
