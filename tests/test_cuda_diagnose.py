@@ -47,7 +47,7 @@ FAULTS = {
     "padding": ("wasted_work", 33, None),
     "repeated_encoder": ("repeated_work", 17, None),
     "retained_graph": ("retained_graph", 21, "cuda:0"),
-    "unfrozen_backbone": ("unused_gradients", 16, "cuda:0"),
+    "unfrozen_backbone": ("unused_gradients", 12, "cuda:0"),
 }
 WAITS = {
     "empty_cache": (22, "empty_cache_every_step"),

@@ -32,7 +32,7 @@ LEAK_LINE = 11
 
 
 @pytest.mark.parametrize(
-    "name", ["operators", "compiled", "tools", "interrupts", "objects", "threads"]
+    "name", ["operators", "compiled", "tools", "interrupts", "objects", "threads", "peaks"]
 )
 def test_a_script_does_the_same_when_it_is_watched(name, tmp_path):
     arguments = [HARM / f"{name}.py", "--steps", "2", "--", "-m"]

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from pitfalls.capture.compat.allocation_log import AllocationLog, is_script_profiling
+from pitfalls.capture.compat.resizing import may_resize_here
 from pitfalls.capture.events import Collector
 from pitfalls.capture.heap.far_scopes import FarScopes
 from pitfalls.capture.heap.snapshot import Inventory
@@ -81,7 +82,7 @@ class Allocations(Collector):
     def before_next_step(self, loop: Loop, frame: FrameType) -> None:
         if self._log or loop in self._logged or len(self._attempts) >= _MOST_ATTEMPTS:
             return
-        if self._rises >= _RISES_IN_A_ROW and AllocationLog.can_start():
+        if self._rises >= _RISES_IN_A_ROW and AllocationLog.can_start() and not may_resize_here():
             self._rises = self._steps = 0
             self._attempts.append(loop)
             self._log = AllocationLog()

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from pitfalls.capture.compat.dynamo import hide_from_compiler
 from pitfalls.capture.compat.frames import variables_of
+from pitfalls.capture.compat.resizing import RESIZING, may_resize_here, resizes_in_place
 from pitfalls.capture.errors import raise_if_scripts
 from pitfalls.capture.patches import Undo, patch
 from pitfalls.capture.user_code import Line, is_user_file, user_frames, user_line
@@ -63,6 +64,13 @@ def is_deep() -> bool:
     return True
 
 
+def harm_of_tracing() -> str | None:
+    """Of a profile function too."""
+    if is_deep():
+        return "the stack was too deep to trace"
+    return RESIZING if may_resize_here() else None
+
+
 def _on_call(frame: FrameType, event: str, argument: Any) -> Any:
     tracer = _active
     if tracer is None or tracer.thread != get_ident():
@@ -70,7 +78,8 @@ def _on_call(frame: FrameType, event: str, argument: Any) -> Any:
         return None
     tracer.events += 1
     tracer.calls += 1
-    if tracer.events > tracer.most_events or (tracer.calls % DEPTH_CHECK_EVERY == 0 and is_deep()):
+    is_too_deep = tracer.calls % DEPTH_CHECK_EVERY == 0 and is_deep()
+    if tracer.events > tracer.most_events or is_too_deep or resizes_in_place(frame.f_code):
         tracer.guard(tracer.stop)
     elif is_user_file(frame.f_code.co_filename):
         _on_event(frame, event, argument)
@@ -135,7 +144,7 @@ class Tracer:
             return "a debugger or a coverage tool was tracing"
         if self.events >= self.most_events:
             return "the allowance for tracing lines was used up"
-        return "the stack was too deep to trace" if is_deep() else None
+        return harm_of_tracing()
 
     @property
     def is_displaced(self) -> bool:

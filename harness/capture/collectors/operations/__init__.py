@@ -18,7 +18,7 @@ from pitfalls.capture.sampling.memory_tracker import MemoryTracker
 from pitfalls.capture.sampling.step_metrics import StepMetrics
 from pitfalls.capture.scheduler import Scheduler
 from pitfalls.capture.steps.finder import Loop, StepFinder
-from pitfalls.capture.tracing.tracer import Tracer, is_deep
+from pitfalls.capture.tracing.tracer import Tracer, harm_of_tracing
 from pitfalls.capture.user_code import user_line
 from pitfalls.store.records.operators import Operation, Sample
 
@@ -128,13 +128,7 @@ class Operations(Collector):
         # The script's profiler would list the question, and beside it nothing is logged anyway.
         if due is None or (not is_scripts_profiler_on() and is_capturing()):
             return
-        no_sample = (
-            _OWN_PROFILER
-            if getprofile() is not None
-            else self._tracer.obstacle
-            if is_deep()
-            else None
-        )
+        no_sample = _OWN_PROFILER if getprofile() is not None else harm_of_tracing()
         if no_sample:
             self._recorder.miss("joins", no_sample, loop.number)
         if no_log := no_sample or self._obstacle_to_log(loop):

@@ -24,6 +24,7 @@ from pitfalls.capture.collectors.operations.waits import (
     waiting_call,
 )
 from pitfalls.capture.compat.dynamo import hide_from_compiler
+from pitfalls.capture.compat.resizing import resizes_in_place
 from pitfalls.capture.compat.torch_names import WAITS_WITHOUT_OPERATOR
 from pitfalls.capture.heap.graphs import Graph, gradient_sizes
 from pitfalls.capture.patches import Undo, patch
@@ -187,6 +188,8 @@ class SampledStep:
             if self._log and self._is_left_behind:
                 self._log.drop()
             setprofile(None)
+        elif event == "call" and resizes_in_place(frame.f_code):
+            self._tracer.guard(self.stop)
         elif self.events >= _MOST_LOGGED_EVENTS:
             self._tracer.guard(self._end_log)
         elif self.events % (2 * DEPTH_CHECK_EVERY) == 0 and is_deep():
