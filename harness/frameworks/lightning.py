@@ -97,8 +97,9 @@ ADVICE = (
     Advice(
         ("growing_container",),
         Setting("torchmetrics.Metric", "thresholds", calls=_CURVES),
-        "Pass thresholds=200, so that the metric counts into bins and keeps no predictions. Call "
-        "its reset() after each compute().",
+        "Call the metric's reset() after each compute(). Or pass thresholds=200, so that it keeps "
+        "no predictions. Each update() then compares its batch with every threshold, which takes "
+        "time and memory.",
         "torchmetrics.",
         is_off,
     ),
