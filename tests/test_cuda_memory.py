@@ -51,7 +51,7 @@ def test_a_peak_too_brief_for_any_sample_has_its_size_and_line(afterwards, watch
 
 
 EACH_STEP_AND_NO_SAMPLES = """import pitfalls.capture.dispatcher as module
-module._MOST_PASSED_STEPS = 0
+module._LONGEST_PASSING_S = 0
 import sys; sys._is_gil_enabled = lambda: False"""
 SPENT = """import pitfalls.capture.sampling.device_memories as module
 module._ALLOWANCE_S, module._S_PER_ALLOCATION = 200, 1"""

@@ -39,6 +39,38 @@ def test_seconds_stops_a_script_which_cleans_up_and_after_leaves_its_start_out(t
     assert [(x["line"], x["holder"]) for x in report["findings"]] == [(8, "kept[*]")]
 
 
+def test_a_steady_loop_that_turns_slow_and_leaks_is_looked_at_again(tmp_path):
+    # Of so many steps, hundreds could go by with no more than a count.
+    turning = """import time, torch
+model, kept = torch.nn.Linear(8, 1), []
+optimizer = torch.optim.SGD(model.parameters())
+for step in range(10_080):
+    model(torch.ones(4, 8)).sum().backward()
+    optimizer.step()
+    if step >= 10_000:
+        kept.append(torch.ones(500_000))
+        time.sleep(0.05)
+"""
+    _, report = diagnose(tmp_path, script(tmp_path, turning))
+    assert report["steps"] == 10_080
+    assert (8, "kept[*]") in [(x["line"], x["holder"]) for x in report["findings"]]
+
+
+def test_a_late_climb_that_levels_off_is_no_leak(tmp_path):
+    filling = """import time, torch
+model, kept = torch.nn.Linear(8, 1), []
+optimizer = torch.optim.SGD(model.parameters())
+for step in range(20_000):
+    model(torch.ones(4, 8)).sum().backward()
+    optimizer.step()
+    if 10_000 <= step < 12_000:
+        kept.append(torch.ones(5_000))
+        time.sleep(0.001)
+"""
+    _, report = diagnose(tmp_path, script(tmp_path, filling))
+    assert (report["steps"], report["findings"]) == (20_000, [])
+
+
 def test_a_script_that_ends_before_after_is_not_passed(tmp_path):
     script(tmp_path, "", "stop")
     done, report = diagnose(tmp_path, "--after", 1000, script(tmp_path, ENDLESS))

@@ -30,7 +30,7 @@ from pitfalls.store.records.process import LoopFound, Step
 _ALWAYS_RECORDED_STEPS = 16
 _LONGEST_GAP_SHARE = 0.05
 _SETTLED_GAP_SHARE = 0.12
-_MOST_PASSED_STEPS = 8
+_LONGEST_PASSING_S = 1.0
 _SETTLED_STEPS = 32
 _RISE_BYTES = 64 * 1024
 _UNTHINNED_STEPS = 10_000
@@ -95,7 +95,7 @@ class Dispatcher:
         self._recorded: dict[Loop, int] = {}
         self._input_shapes: set[int] = set()
         self._live_source: str | None = None
-        self._step_started_s = 0.0
+        self._step_started_s = self._passes_until_s = self._recorded_at_s = 0.0
         self._has_emptied_queue = False
         """A look has let the device catch up, so the next step waits less than it would."""
         self._looks = self._passed_steps = self._known_shapes = 0
@@ -142,6 +142,8 @@ class Dispatcher:
             self._passed_steps += 1
             self._has_emptied_queue = False
             self._step_started_s = perf_counter()
+            if self._step_started_s > self._passes_until_s:
+                self._fast_path.steps_left = 0
 
     def _on_wake(self) -> None:
         steps, self._passed_steps = self._passed_steps, 0
@@ -155,15 +157,17 @@ class Dispatcher:
             self._is_watched_closely
             or context.tracer.on_look
             or context.scheduler.awaiting_backward
+            or perf_counter() - self._step_started_s > _LONGEST_PASSING_S
         )
         if not (loop.has_optimizer and self._is_settled(loop)) or is_busy or has_new_shape:
             return 0
-        steps = self._recorded.get(loop, 0) + int(_SETTLED_GAP_SHARE * loop.steps) - loop.steps - 1
-        steps = min(steps, self._limit.steps_left - 1) * self._limit.has_time_to_spare
-        return 0 if torch.is_anomaly_enabled() else min(steps, _MOST_PASSED_STEPS)
+        gap = int(_SETTLED_GAP_SHARE * context.snapshots.since_onset(loop.steps))
+        steps = self._recorded.get(loop, 0) + gap - loop.steps - 1
+        return 0 if torch.is_anomaly_enabled() else min(steps, self._limit.steps_left - 1)
 
     def _is_settled(self, loop: Loop) -> bool:
-        return loop.steps > _SETTLED_STEPS and not self._has_risen
+        age = self.context.snapshots.since_onset(loop.steps)
+        return age > _SETTLED_STEPS and not self._has_risen
 
     def before_forward(
         self, frame: FrameType, module: torch.nn.Module, inputs: Any, named_inputs: Any
@@ -257,20 +261,19 @@ class Dispatcher:
         self._has_emptied_queue = context.device.can_wait and looks != self._looks
         self._finder.loop, self._looks = loop, looks
         self._step_started_s = perf_counter()
+        self._passes_until_s = self._step_started_s + min(_LONGEST_PASSING_S, self._limit.left_s)
 
     def _looks_so_far(self) -> int:
         return self.context.tracer.looks + DeviceArray.waits
 
     def _is_recorded(self, loop: Loop) -> bool:
-        budgets = self.context.budgets
-        if loop.steps <= _ALWAYS_RECORDED_STEPS:
-            return True
+        budgets, age = self.context.budgets, self.context.snapshots.since_onset(loop.steps)
         since = loop.steps - self._recorded.get(loop, 0)
-        if since > loop.steps * (
-            _SETTLED_GAP_SHARE if self._is_settled(loop) else _LONGEST_GAP_SHARE
-        ):
+        gap_share = _SETTLED_GAP_SHARE if self._is_settled(loop) else _LONGEST_GAP_SHARE
+        if age <= _ALWAYS_RECORDED_STEPS or since > age * gap_share:
             return True
-        return since > loop.steps // _UNTHINNED_STEPS and budgets.allows(budgets.steps)
+        is_overdue = perf_counter() - self._recorded_at_s > _LONGEST_PASSING_S
+        return since > age // _UNTHINNED_STEPS and (is_overdue or budgets.allows(budgets.steps))
 
     def _record_step(self, loop: Loop, frame: FrameType, time_s: float | None) -> None:
         context = self.context
@@ -290,7 +293,7 @@ class Dispatcher:
                 self._recorder.add(
                     LoopFound(loop.number, loop.kind, self._recorder.locate(loop.line))
                 )
-            self._recorded[loop] = loop.steps
+            self._recorded[loop], self._recorded_at_s = loop.steps, perf_counter()
             self._recorder.add(step)
         context.tracer.most_events = context.budgets.most_trace_events()
         self.collectors.on_step(loop, frame)

@@ -14,6 +14,7 @@ _JUMP_BYTES = 256 * 1024
 _LEAP_BYTES = 2**20
 _JUMP_DESCRIPTORS = 8
 _QUIET_STEPS = 6
+_LONG_QUIET_STEPS, _LONG_QUIET_SHARE = 256, 0.25
 # Not every step is recorded, so a leap can be seen that much late.
 _LEAP_MARGIN_SHARE = 0.1
 # A healthy script has a jump or two as well, when it first meets a larger batch.
@@ -44,6 +45,8 @@ class Jumps:
         """The last recorded step was a jump, so nothing has levelled off yet."""
         self.has_leapt = False
         """The last jump was large and came after a quiet time, as at the end of an epoch."""
+        self.onset_step = 0
+        """Of the last jump after a long quiet. Looks are as dense from there as from the start."""
         self._top_bytes = self._top_descriptors = self._recent_top_bytes = 0
         self._last_jump_step = self._window_start_step = 0
         self._leap_steps: list[int] = []
@@ -76,6 +79,8 @@ class Jumps:
         was_quiet = not was_rising and step - self._last_jump_step > _QUIET_STEPS
         if rise_bytes >= _LEAP_BYTES and was_quiet:
             self.has_leapt, self._leap_steps = True, [*self._leap_steps[-1:], step]
+        if step - self._last_jump_step > max(_LONG_QUIET_STEPS, _LONG_QUIET_SHARE * step):
+            self.onset_step = step
         self._last_jump_step = step
         self._top_bytes = max(self._top_bytes, live_bytes)
         self._top_descriptors = max(self._top_descriptors, descriptors)
@@ -98,6 +103,10 @@ class SnapshotSchedule:
     def most_objects(self) -> int:
         """It never falls again, or what lies deep would seem to have been emptied."""
         return THOROUGH_OBJECTS if self._hidden_jumps >= _JUMPS_OF_A_HIDDEN_CLIMB else QUICK_OBJECTS
+
+    def since_onset(self, steps: int) -> int:
+        """Of so many steps of a loop."""
+        return min(steps, self._finder.steps - self.jumps.onset_step)
 
     def hurry(self, key: Key) -> None:
         """This snapshot has seen something costly grow."""
@@ -134,7 +143,7 @@ class SnapshotSchedule:
             is_news = is_active and (is_early or has_fallen or jumps.has_leapt)
             if not is_news and self._is_known_climb(loop):
                 return loop.steps - last >= min(last, self._last_step - self._newest_climb_step)
-            return loop.steps - last >= last // (16 if is_news else 4)
+            return loop.steps - last >= self.since_onset(last) // (16 if is_news else 4)
         # A loop that starts late gets its first looks, though those before it used the budget.
         if loop.steps <= _NEW_LOOP_STEPS and budgets.allows(budgets.urgent_snapshots, times=3):
             return loop.steps >= _OVER_BUDGET_FACTOR * last

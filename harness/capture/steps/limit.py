@@ -16,7 +16,6 @@ from pitfalls.store.records.writer import PROCESSES_FOLDER
 
 # So many backward passes with no update are no accumulation: that optimizer will never step.
 _MOST_IDLE_PASSES = 4096
-_SPARE_RATIO = 10
 
 
 class StepLimit:
@@ -32,7 +31,6 @@ class StepLimit:
         optimized: Callable[[], dict[int, Any]],
     ) -> None:
         self._steps, self._stops_at_s, self._grace_s = steps, stops_at_s, grace_s
-        self._last_look_s = monotonic()
         self._finder, self._optimized = finder, optimized
         self._sign_path = os.path.join(folder, PROCESSES_FOLDER, "trains")
         self._script_trains = False
@@ -66,17 +64,15 @@ class StepLimit:
         return self._steps - self.updates if self._steps else sys.maxsize
 
     @property
-    def has_time_to_spare(self) -> bool:
-        """For as long as it took since the last look at the clock, many times over."""
-        now_s = monotonic()
-        return now_s + _SPARE_RATIO * (now_s - self._last_look_s) < self._stops_at_s
+    def left_s(self) -> float:
+        return self._stops_at_s - monotonic()
 
     def is_reached_in(self, loop: Loop) -> bool:
-        self._last_look_s = monotonic()
         if loop.kind == "fetch":
             return False
-        if not self._steps or self._last_look_s >= self._stops_at_s:
-            return self._last_look_s >= self._stops_at_s
+        is_late = self.left_s <= 0
+        if is_late or not self._steps:
+            return is_late
         if loop.kind == "forward":
             return self._has_made_its_calls()
         self.note_training()
