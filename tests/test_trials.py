@@ -129,6 +129,17 @@ print("the end")"""
     assert log.split()[-2:] == ["the", "end"] and len(log) < 70_000
 
 
+def test_no_line_is_lost_or_moved_while_a_flood_is_cut(run, tmp_path):
+    flood = """for n in range(50_000):
+    os.write(1, b"%0999d\\n" % n)
+    if n % 20 == 19:
+        last = os.pread(1, 20_000, max(0, os.fstat(1).st_size - 20_000)).split()
+        assert not last or [*map(int, last)] == [*range(n + 1 - len(last), n + 1)]"""
+    cases = write_case(tmp_path / "cases", variants={"buggy": flood, "fixed": "pass"})
+    (cell,) = run(cases, "repeats=1", "steps=10")
+    assert [x.status for x in cell.data.trials("buggy")] == ["ok"]
+
+
 def test_a_child_in_a_session_of_its_own_ends_with_its_trial(run, tmp_path):
     body = 'run.record("pid", subprocess.Popen(["sleep", "100"], start_new_session=True).pid)'
     cases = write_case(tmp_path / "cases", variants={"buggy": body, "fixed": "pass"})

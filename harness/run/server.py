@@ -56,16 +56,17 @@ def busy_cpu_s() -> float:
     return float(times.user + times.nice + times.system + getattr(times, "steal", 0.0))
 
 
-def _cut_log(log: int) -> bool:
+def _cut_log(log: int) -> None:
     """Keep only the tail of a long log. The worker appends, so it goes on after that."""
-    size_bytes = os.fstat(log).st_size
-    if size_bytes < _LOG_FLOOD_BYTES:
-        return False
-    tail = os.pread(log, MAX_LOG_BYTES, size_bytes - MAX_LOG_BYTES)
+    tail = os.pread(log, MAX_LOG_BYTES, os.fstat(log).st_size - MAX_LOG_BYTES)
     with suppress(OSError):
         os.ftruncate(log, 0)
         os.write(log, tail)
-    return True
+
+
+def _signal_group(pid: int, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, number)
 
 
 def _end_orphans() -> None:
@@ -89,19 +90,23 @@ def _end_orphans() -> None:
 def _supervise(pid: int, order: Order, wakeups: int, log: int, idle_bytes: int) -> Ending:
     started_s, busy_before_s = time.monotonic(), busy_cpu_s()
     stopped_for: str | None = None
-    aborted_s, interval_s = None, _WATCH_INTERVAL_S / 2
+    aborted_s, interval_s, floods = None, _WATCH_INTERVAL_S / 2, False
     limit_s = order.timeout_s + (_RANKS_GRACE_S if order.ranks else 0)
     try:
         while True:
-            finished, status, usage = os.wait4(pid, os.WNOHANG)
-            if finished:
+            finished, status, usage = os.wait4(pid, os.WNOHANG | os.WUNTRACED * floods)
+            if finished and os.WIFSTOPPED(status):
+                _cut_log(log)
+                _signal_group(pid, signal.SIGCONT)
+            elif finished:
                 break
             readable, _, _ = select.select([0, wakeups], [], [], interval_s)
             if 0 in readable:
                 raise SystemExit
             if wakeups in readable:
                 os.read(wakeups, 512)
-            floods = _cut_log(log)
+            if floods := os.fstat(log).st_size >= _LOG_FLOOD_BYTES:
+                _signal_group(pid, signal.SIGSTOP)  # what it wrote during a cut would be lost
             interval_s = _FLOOD_INTERVAL_S if floods else min(_WATCH_INTERVAL_S, 2 * interval_s)
             if aborted_s is not None:
                 if time.monotonic() - aborted_s > _WATCH_INTERVAL_S:
@@ -115,8 +120,7 @@ def _supervise(pid: int, order: Order, wakeups: int, log: int, idle_bytes: int) 
                 if stopped_for:
                     os.kill(pid, signal.SIGKILL)
     finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
+        _signal_group(pid, signal.SIGKILL)
         with suppress(ChildProcessError):
             os.waitpid(pid, 0)
         _end_orphans()
