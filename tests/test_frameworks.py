@@ -44,14 +44,18 @@ Trainer(torch.nn.Linear(8, 1), args).train()
 """
 
 
+def install(tmp_path, package, module, text):
+    """As `pip install --target` leaves it."""
+    for name in (package, f"{package}-1.dist-info"):
+        (tmp_path / "vendor" / name).mkdir(parents=True)
+    script(tmp_path, text, f"vendor/{package}/{module}.py")
+    script(tmp_path, "", f"vendor/{package}/__init__.py")
+    script(tmp_path, f"{package}/{module}.py,,\n", f"vendor/{package}-1.dist-info/RECORD")
+
+
 @pytest.fixture
 def watch_trainer(watch, tmp_path):
-    """With the library as `pip install --target` leaves it."""
-    for name in ("transformers", "transformers-1.dist-info"):
-        (tmp_path / "vendor" / name).mkdir(parents=True)
-    script(tmp_path, LIBRARY, "vendor/transformers/trainer.py")
-    script(tmp_path, "", "vendor/transformers/__init__.py")
-    script(tmp_path, "transformers/trainer.py,,\n", "vendor/transformers-1.dist-info/RECORD")
+    install(tmp_path, "transformers", "trainer", LIBRARY)
 
     def watched(arguments):
         text = SCRIPT.format(folder=str(tmp_path / "vendor"), arguments=arguments)
@@ -86,6 +90,24 @@ def test_a_librarys_call_is_split_by_function_and_its_files_are_not_the_users(wa
     assert said.times.by_line[0].parts[0].name == "transformers.Trainer._save_checkpoint()"
     assert not any("vendor" in x.location.file for x in said.times.by_line)
     assert "  transformers.Trainer._save_checkpoint()" in as_text(said)
+
+
+@pytest.mark.parametrize(("holder", "line"), [("metric.preds", 4), ("own", 9)])
+def test_a_librarys_holder_gets_its_advice_though_no_sample_is_in_it(holder, line, watch, tmp_path):
+    library = "class Metric:\n    def __init__(self): self.thresholds, self.preds = None, []"
+    install(tmp_path, "torchmetrics", "metric", library)
+    text = f"""import sys, torch
+sys.path.insert(0, {str(tmp_path / "vendor")!r})
+from torchmetrics.metric import Metric
+metric, own, model = Metric(), [], torch.nn.Linear(8, 1)
+optimizer = torch.optim.SGD(model.parameters())
+for _ in range(60):
+    model(torch.ones(4, 8)).sum().backward()
+    optimizer.step()
+    {holder}.append(torch.ones(50_000))
+"""
+    (finding,) = watch(tmp_path / script(tmp_path, text)).findings
+    assert (finding.location.line, "thresholds" in fix_of(finding)) == (line, line == 4)
 
 
 def test_reading_the_source_repeats_no_warning(recwarn):

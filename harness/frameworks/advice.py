@@ -26,7 +26,10 @@ class Advice(NamedTuple):
     setting: Setting | None
     fix: str
     under: str = ""
-    """How the name of a function begins that must have run under the finding's line."""
+    """How the name of a function begins that must have run under the finding's line.
+
+    For `package.`, it is enough that one of its objects is the finding's holder.
+    """
     when: Callable[[Any], object] = lambda value: True
     """Of the setting's value."""
     peak_factor: float = 1.0

@@ -91,7 +91,7 @@ ADVICE = (
         ("retained_graph",),
         _logged("enable_graph"),
         "Remove enable_graph=True.",
-        "lightning.LightningModule.log",
+        "lightning.",
         bool,
     ),
     Advice(

@@ -106,6 +106,13 @@ class Tally:
                 is_inside = is_inside or bool(library_names_of(kind.itself))
         return name or None
 
+    @property
+    def library(self) -> str | None:
+        kinds = (type_info(hop.link.child) for hop in self.newest.from_root()[-2::-1])
+        owner = next((x for x in kinds if x.base is object), None)
+        names = library_names_of(owner.itself) if owner and not owner.is_users else []
+        return names[0].partition(".")[0] if names else None
+
     def add(self, hop: Hop, size: Size) -> None:
         value, address = hop.link.child, id(size.storage)
         has_graph = is_tensor(value) and tensor_field(value, "is_leaf") is False

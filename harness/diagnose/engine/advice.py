@@ -7,6 +7,7 @@ from pitfalls.diagnose.profile import Profile
 from pitfalls.frameworks import ADVICE
 from pitfalls.frameworks.advice import Advice, with_usual_package
 from pitfalls.store.records.frameworks import Configured
+from pitfalls.store.records.heap import HeapSnapshot
 from pitfalls.store.records.time import TimeSamples
 
 
@@ -16,7 +17,10 @@ def _calls_under(finding: Finding, profile: Profile) -> set[str]:
     if peak and peak.stack[:1] == [finding.location] and finding.kind.is_about_peak:
         return set(peak.calls)
     spent = (x for stretch in profile.of(TimeSamples) for x in stretch.spent)
-    return {name for x in spent if x.stack[:1] == [finding.location] for name in x.calls}
+    # A line that only stores something is too quick for any sample, but its holder tells.
+    holdings = (x for snapshot in profile.of(HeapSnapshot) for x in snapshot.changed)
+    keepers = {f"{x.library}." for x in holdings if x.library and x.holder == finding.holder}
+    return keepers | {name for x in spent if x.stack[:1] == [finding.location] for name in x.calls}
 
 
 def _with(advice: Advice, found: Configured | None, finding: Finding) -> Finding:

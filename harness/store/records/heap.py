@@ -38,6 +38,8 @@ class Holding:
     graph_device_bytes_per_step: dict[str, float] = field(default_factory=dict)
     name: str | None = None
     """What the user would call it, if that is not its path."""
+    library: str | None = None
+    """Of the innermost object on the path, if its class is a library's."""
 
     @property
     def holder(self) -> str:

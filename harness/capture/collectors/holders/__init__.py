@@ -131,6 +131,7 @@ class Holders(Collector):
             bound=tally.newest.bound,
             device_bytes={name: x for name, x in tally.bytes_by_memory.items() if name != HOST},
             name=before.name if before else tally.name,
+            library=before.library if before else tally.library,
         )
         old_numbers = track.node_numbers
         track.identities, track.node_numbers = identities, numbers
