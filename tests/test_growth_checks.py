@@ -285,6 +285,14 @@ def test_open_descriptors_with_a_holder_and_without():
             ["note unexplained_growth"],
         ),
         ({"time_s": lambda n: 0.001 * n}, ["unexplained_growth"]),
+        (
+            {"time_s": lambda n: 0.001 * n, "input_shapes": lambda n: 1 + n // 8},
+            ["note unexplained_growth"],
+        ),
+        (
+            {"time_s": lambda n: 0.001 * n, "input_shapes": lambda n: min(n, 8)},
+            ["unexplained_growth"],
+        ),
         ({"time_s": lambda n: 0.01 + 0.05 * (n > 30)}, []),
     ],
 )
@@ -296,6 +304,23 @@ def test_steps_may_get_slower_as_episodes_get_longer():
     passes = Backwards(at(3), 1, 100, 0.001), Backwards(at(3), 60, 900, 0.01)
     recording = made_up(60, lambda n: [], *passes, time_s=lambda n: 0.001 * n)
     assert kinds(recording) == ["note unexplained_growth"]
+
+
+@pytest.mark.parametrize(("late_s", "line"), [((0.9, 0.1), 3), ((0.55, 0.45), None)])
+def test_a_slowdown_has_a_line_only_if_that_has_most_of_it(late_s, line):
+    def stretch(times_s):
+        spent = [StackTime([at(n)], "forward", "layer", x, 9) for n, x in enumerate(times_s, 3)]
+        return TimeSamples("steps", TRAINING, 20, spent)
+
+    stretches = map(stretch, ((0.1, 0.1), late_s, late_s))
+    (finding,) = judged(made_up(60, lambda n: [], *stretches, time_s=lambda n: n / 1000)).findings
+    assert finding.location == (line and at(line))
+
+
+def test_a_note_that_asks_for_nothing_has_no_line_to_change():
+    waiting = TimeSamples("steps", TRAINING, 60, [StackTime([at(3)], "other", None, 0.6, 200)])
+    text = as_text(judged(made_up(60, lambda n: [], waiting)))
+    assert "   at       train.py:3" in text and "   change" not in text
 
 
 def reads(time_s, on_accelerator, steps=(3, 5, 8)):

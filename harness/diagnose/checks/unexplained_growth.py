@@ -34,6 +34,7 @@ LEAST_SHARE = 0.3
 SLOWER_RATIO = 2.0
 SLOWER_S = 1e-3
 LEAST_RECORDS = 12
+_LINES_SHARE = 2 / 3
 
 KIND = Kind(
     "unexplained_growth",
@@ -116,14 +117,15 @@ def _memory(profile: Profile, loop: LoopSteps, explained: list[Explained]) -> Fi
 
 
 def _slowing_line(time: TimeView, loop: LoopSteps) -> Location | None:
-    """The one whose time per step rose the most, from the earlier stretches to the last two."""
+    """The one with most of a step's rise in time, from the early stretches to the last two."""
     stretches = [x for x in time.stretches if x.loop == loop.number and x.steps]
     rises_s: defaultdict[Location, float] = defaultdict(float)
     for part, sign in ((stretches[:-2], -1), (stretches[-2:], 1)):
         steps = sum(x.steps for x in part)
         for spent in (x for stretch in part for x in stretch.spent if x.stack):
             rises_s[spent.stack[0]] += sign * spent.time_s / steps
-    return max(rises_s, key=rises_s.__getitem__, default=None)
+    least_s = _LINES_SHARE * sum(max(0, x) for x in rises_s.values())
+    return next((at for at, rise_s in rises_s.items() if rise_s > least_s), None)
 
 
 def _time(profile: Profile, loop: LoopSteps) -> Finding | None:
@@ -142,7 +144,7 @@ def _time(profile: Profile, loop: LoopSteps) -> Finding | None:
     # As when an agent's episodes get longer.
     nodes = [x.nodes for x in profile.of(Backwards) if x.nodes]
     has_more_work = loop.kind == "training" and bool(nodes) and nodes[-1] >= 1.5 * nodes[0]
-    is_natural = has_cache or has_more_work or profile.timeline.shapes_vary(loop)
+    is_natural = has_cache or has_more_work or profile.timeline.shapes_keep_coming(loop)
     return Finding(
         MORE_WORK if is_natural else SLOWER,
         _slowing_line(profile.host_time, loop),

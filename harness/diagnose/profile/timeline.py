@@ -113,3 +113,10 @@ class Timeline:
 
     def shapes_vary(self, loop: LoopSteps) -> bool:
         return bool(loop.records) and loop.records[-1].input_shapes > self.steps / 4
+
+    def shapes_keep_coming(self, loop: LoopSteps) -> bool:
+        """All through the loop, as when sequences are made longer in stages."""
+        known = [x.number for x in loop.records], [x.input_shapes for x in loop.records]
+        counts = np.interp(loop.steps * np.array([0.25, 0.5, 1]), *known)
+        is_in_stages = all(np.diff(counts) > 0) and counts[-1] >= 2 * counts[0]
+        return bool(is_in_stages) or self.shapes_vary(loop)

@@ -17,16 +17,18 @@ from pitfalls.report.markup import printable
 
 
 def _entry(number: str, finding: Finding, has_device: bool) -> str:
+    fields = fields_of(finding, has_device)
+    labels = {"change": "at"} if fields["fix"].startswith("Nothing") else {}
     lines = [
         textwrap.fill(
             text,
             100,
-            initial_indent=f"   {name:<9}",
+            initial_indent=f"   {labels.get(name, name):<9}",
             subsequent_indent=" " * 12,
             break_long_words=False,
             break_on_hyphens=False,
         )
-        for name, text in fields_of(finding, has_device).items()
+        for name, text in fields.items()
     ]
     return "\n".join((f"{number} {finding.kind.name}", *lines))
 
