@@ -91,7 +91,7 @@ ADVICE = (
         ("retained_graph",),
         _logged("enable_graph"),
         "Remove enable_graph=True.",
-        "lightning.",
+        "lightning.LightningModule.log",
         bool,
     ),
     Advice(
