@@ -39,35 +39,29 @@ def test_seconds_stops_a_script_which_cleans_up_and_after_leaves_its_start_out(t
     assert [(x["line"], x["holder"]) for x in report["findings"]] == [(8, "kept[*]")]
 
 
-def test_a_steady_loop_that_turns_slow_and_leaks_is_looked_at_again(tmp_path):
-    # Of so many steps, hundreds could go by with no more than a count.
-    turning = """import time, torch
+def after_long_quiet(tmp_path, steps, climbing_steps, floats, pause_s):
+    """Of 10,000 steady steps, hundreds could go by with no more than a count."""
+    text = f"""import time, torch
 model, kept = torch.nn.Linear(8, 1), []
 optimizer = torch.optim.SGD(model.parameters())
-for step in range(10_080):
+for step in range({steps}):
     model(torch.ones(4, 8)).sum().backward()
     optimizer.step()
-    if step >= 10_000:
-        kept.append(torch.ones(500_000))
-        time.sleep(0.05)
+    if 10_000 <= step < 10_000 + {climbing_steps}:
+        kept.append(torch.ones({floats}))
+        time.sleep({pause_s})
 """
-    _, report = diagnose(tmp_path, script(tmp_path, turning))
+    return diagnose(tmp_path, script(tmp_path, text))[1]
+
+
+def test_a_steady_loop_that_turns_slow_and_leaks_is_looked_at_again(tmp_path):
+    report = after_long_quiet(tmp_path, 10_080, climbing_steps=80, floats=500_000, pause_s=0.05)
     assert report["steps"] == 10_080
     assert (8, "kept[*]") in [(x["line"], x["holder"]) for x in report["findings"]]
 
 
 def test_a_late_climb_that_levels_off_is_no_leak(tmp_path):
-    filling = """import time, torch
-model, kept = torch.nn.Linear(8, 1), []
-optimizer = torch.optim.SGD(model.parameters())
-for step in range(20_000):
-    model(torch.ones(4, 8)).sum().backward()
-    optimizer.step()
-    if 10_000 <= step < 12_000:
-        kept.append(torch.ones(5_000))
-        time.sleep(0.001)
-"""
-    _, report = diagnose(tmp_path, script(tmp_path, filling))
+    report = after_long_quiet(tmp_path, 20_000, climbing_steps=2000, floats=5000, pause_s=0.001)
     assert (report["steps"], report["findings"]) == (20_000, [])
 
 

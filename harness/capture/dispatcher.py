@@ -159,14 +159,13 @@ class Dispatcher:
             or context.scheduler.awaiting_backward
             or perf_counter() - self._step_started_s > _LONGEST_PASSING_S
         )
-        if not (loop.has_optimizer and self._is_settled(loop)) or is_busy or has_new_shape:
+        age = context.snapshots.since_onset(loop.steps)
+        if not (loop.has_optimizer and self._is_settled(age)) or is_busy or has_new_shape:
             return 0
-        gap = int(_SETTLED_GAP_SHARE * context.snapshots.since_onset(loop.steps))
-        steps = self._recorded.get(loop, 0) + gap - loop.steps - 1
+        steps = self._recorded.get(loop, 0) + int(_SETTLED_GAP_SHARE * age) - loop.steps - 1
         return 0 if torch.is_anomaly_enabled() else min(steps, self._limit.steps_left - 1)
 
-    def _is_settled(self, loop: Loop) -> bool:
-        age = self.context.snapshots.since_onset(loop.steps)
+    def _is_settled(self, age: int) -> bool:
         return age > _SETTLED_STEPS and not self._has_risen
 
     def before_forward(
@@ -269,7 +268,7 @@ class Dispatcher:
     def _is_recorded(self, loop: Loop) -> bool:
         budgets, age = self.context.budgets, self.context.snapshots.since_onset(loop.steps)
         since = loop.steps - self._recorded.get(loop, 0)
-        gap_share = _SETTLED_GAP_SHARE if self._is_settled(loop) else _LONGEST_GAP_SHARE
+        gap_share = _SETTLED_GAP_SHARE if self._is_settled(age) else _LONGEST_GAP_SHARE
         if age <= _ALWAYS_RECORDED_STEPS or since > age * gap_share:
             return True
         is_overdue = perf_counter() - self._recorded_at_s > _LONGEST_PASSING_S
