@@ -101,7 +101,7 @@ def _step_time(curves: list[Curve], footer: str, remark: str) -> Picture | None:
     title = f"Steps took {early} at first and {late} at the end" + f" in {process}" * bool(
         lines[1:]
     )
-    method = f"Medians of the first and last quarter. Traced steps are left out.{remark}"
+    method = f"Medians of the first and last quarter of those recorded and not traced.{remark}"
     method += " On the host's clock." * any(x.device_bytes for x in curves)
     return _picture(title, lambda: _figure(title, method, footer, lines, "step time"))
 
